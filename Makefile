@@ -1,0 +1,31 @@
+# Every target sets up .venv/ first: with conda-forge's Detectron2 where there is a conda tool, else with pip alone.
+VENV := $(CURDIR)/.venv
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+export PATH := $(VENV)/bin:$(PATH)
+
+.PHONY: setup demo test lint
+
+setup: .venv/.installed
+
+.venv/bin/python:
+ifdef CONDA
+	"$(CONDA)" env create --yes --quiet --prefix "$(VENV)" --file environment.yml
+else
+	python3 -m venv .venv
+endif
+
+.venv/.installed: pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: setup
+	.venv/bin/dvc repro
+
+test: setup
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports

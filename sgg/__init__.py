@@ -1,0 +1,1 @@
+"""Scene graph generation on cached detector features."""

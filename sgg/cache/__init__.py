@@ -1,0 +1,1 @@
+"""The feature store: its layout, writer and reader."""

@@ -1,0 +1,48 @@
+"""What the cache holds for one set of boxes in one image."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+
+class FeatureShape(BaseModel):
+    """The widths of a store's rows, before their scales."""
+
+    model_config = ConfigDict(frozen=True)
+
+    roi: int
+    channels: int
+    grid: int
+    logits: int = 0
+    """The detector's classes and, first, the background; 0 without a detector."""
+    class_boxes: bool = False
+    """Whether the detector regresses a box for each class."""
+    classes: tuple[str, ...] | None = None
+    """The name of each logit, background included, where the detector says."""
+
+    @property
+    def union(self) -> int:
+        return self.grid * self.grid * self.channels
+
+
+class Features(NamedTuple):
+    """Arrays of two dimensions. One that does not apply, or that was not read, has no rows."""
+
+    roi: np.ndarray
+    """[boxes, roi] as packed rows."""
+    union: np.ndarray
+    """[1 + distinct unions, grid * grid * channels] as packed rows, channels last. Row 0 is the whole image."""
+    pairs: np.ndarray
+    """[unordered pairs, 3] uint16: boxes i < j, in ascending order, and their row of `union`."""
+    logits: np.ndarray
+    """[boxes, logits] float32."""
+    detections: np.ndarray
+    """[boxes, 5] float32: a detected box in the photo's pixels, and its score; the best first."""
+    class_boxes: np.ndarray
+    """[boxes, logits * 4] float32: each class's box, for the detections of evaluation images."""
+
+
+NO_ROWS = np.empty((0, 0), np.float32)

@@ -1,0 +1,21 @@
+"""The error that means a user's mistake. Any other exception is a bug in sgg."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UserError(Exception):
+    """One line that names the file, the place and the fix. The command line prints it and exits with status 2."""
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, or else all of them."""
+    known = list(choices)
+    nearest = get_close_matches(word, known, n=1)
+    return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known) or 'nothing'}"
+
+
+def check_format(found: object, supported: int, what: object) -> None:
+    """Refuse stored data whose format version this release does not read."""
+    if found != supported:
+        raise UserError(f"{what} has format version {found}, and this sgg reads version {supported}; upgrade sgg")

@@ -1,0 +1,83 @@
+"""Hashes of values and files, by which every stage notices that its input has changed."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import orjson
+import xxhash
+
+from sgg.console import progress
+from sgg.outputs import replacing
+
+DIGESTS = np.dtype("S32")
+"""An array of digests: 128 bits each, as hexadecimal text."""
+
+_FILES_AT_ONCE = 256
+
+
+def digest(*values: object) -> str:
+    """Hash bytes, arrays and anything that JSON holds. The order of a mapping's keys does not matter."""
+    state = xxhash.xxh3_128()
+    for value in values:
+        if isinstance(value, np.ndarray):
+            data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        else:
+            data = memoryview(value if isinstance(value, bytes) else orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
+        state.update(len(data).to_bytes(8, "little"))
+        state.update(data)
+    return state.hexdigest()
+
+
+def file_digest(path: str | Path) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
+def stamps(paths: Iterable[str | Path]) -> np.ndarray:
+    """A digest of each file's name, size and times, without reading it; empty for a missing file."""
+
+    def stamp(path: str | Path) -> str:
+        try:
+            status = os.stat(path)  # noqa: PTH116 (pathlib doubles the time for a folder of photos)
+        except (FileNotFoundError, NotADirectoryError):
+            return ""
+        return xxhash.xxh3_128_hexdigest(
+            b"%b %d %d %d" % (os.fsencode(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        )
+
+    return np.fromiter(map(stamp, paths), DIGESTS)
+
+
+def find(wanted: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The position in `known` of each wanted value, or -1."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    order = np.argsort(known, kind="stable")
+    position = order[np.searchsorted(known, wanted, sorter=order).clip(max=len(known) - 1)]
+    return np.where(known[position] == wanted, position, -1)
+
+
+def file_digests(paths: Sequence[str | Path], memo: Path) -> np.ndarray:
+    """Each file's digest, empty for a missing file. Only those whose stamp is not in the memo are read."""
+    current = stamps(paths)
+    known = remembered = np.empty(0, DIGESTS)
+    with suppress(OSError, EOFError, ValueError, BadZipFile), np.load(memo) as saved:  # a lost memo only costs time
+        known, remembered = saved["stamps"], saved["digests"]
+    position = find(current, known)
+    digests = np.zeros(len(current), DIGESTS)
+    digests[position >= 0] = remembered[position[position >= 0]]
+    unread = np.flatnonzero((position < 0) & (current != b""))
+    if len(unread):
+        with ThreadPoolExecutor(8) as pool, progress("Hashing", len(unread), "files", keep=False) as advance:
+            for rows in np.array_split(unread, -(-len(unread) // _FILES_AT_ONCE)):
+                digests[rows] = list(pool.map(file_digest, [paths[row] for row in rows.tolist()]))
+                advance(len(rows))
+        with replacing(memo) as temporary:
+            np.savez(temporary, stamps=current[current != b""], digests=digests[current != b""])
+    return digests

@@ -1,0 +1,72 @@
+"""Writing outputs so that a crash, a full disk or a second command never leaves half of one."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import orjson
+from filelock import FileLock, Timeout
+
+from sgg.errors import UserError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path with the same suffix, which becomes `path` once the block has written it whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid4().hex[:8]}.{path.name}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def to_json(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_APPEND_NEWLINE)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(to_json(value))
+
+
+def _predecessor(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.replaced")
+
+
+def replace_folder(finished: Path, folder: Path) -> None:
+    """Put a finished folder in the place of another, which is deleted only afterwards."""
+    old = _predecessor(folder)
+    if folder.exists():
+        shutil.rmtree(old, ignore_errors=True)
+        folder.rename(old)
+    finished.rename(folder)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def surviving(folder: Path) -> Path:
+    """The folder to read: its predecessor, if a crash came between the two renames of `replace_folder`."""
+    old = _predecessor(folder)
+    return old if old.exists() and not folder.exists() else folder
+
+
+@contextmanager
+def exclusive(output: Path) -> Iterator[None]:
+    """Refuse a second writer of one output. The system releases the lock when its holder dies."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(output.with_name(f".{output.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"another sgg command is writing {output}; wait for it to finish") from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Stage 1: detectors, backbones, pooling and extraction."""

@@ -1,0 +1,1 @@
+"""Stage 2: predicate priors, label vectors and codewords."""

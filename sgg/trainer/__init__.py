@@ -1,0 +1,1 @@
+"""Stage 3: relation models, trained on the cache."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Two test processes share two cores, and spinning OpenMP threads would slow both many times over.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = Path(os.environ.get("SGG_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).resolve()
+    if not folder.is_dir():
+        pytest.skip(f"no test data at {folder}; set SGG_TEST_DATA")
+    return folder
