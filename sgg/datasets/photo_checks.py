@@ -65,7 +65,8 @@ def _measure(scenes: Scenes, images: np.ndarray, origin: Origin, search: PhotoSe
     def read_headers(batch: np.ndarray) -> int:
         for image, path in zip(batch, map(Path, search.paths(scenes.names[batch])), strict=True):
             try:
-                sizes[image], turned[image] = photo_size(path, upright), is_turned(path)
+                turned[image] = is_turned(path)
+                sizes[image] = photo_size(path, upright and turned[image])  # a PNG's EXIF costs a full decoding
             except UserError:
                 if not scenes.sizes[image].all():
                     raise
