@@ -1,0 +1,1 @@
+"""R-CNN detectors, built from Detectron2's parts."""
