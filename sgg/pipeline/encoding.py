@@ -132,11 +132,7 @@ class _Pass:
             vectors, scores = self.detector.describe(self.inputs[0].rois(boxes))
             total += scores.sum()
             logits = [scores] if with_logits else []
-        if vectors is not None and own_features:
-            total += vectors.sum()
-            roi = pack(vectors, self.settings.dtype)
-        else:
-            roi = self._pooled(boxes, total)
+        roi = self._packed(vectors, total) if vectors is not None and own_features else self._pooled(boxes, total)
         union = self._pooled([each.unions for each in sets], total)
         return _Pending(sets, Download([total, roi, union, *logits]))
 
@@ -145,17 +141,22 @@ class _Pass:
         return SummedAreas(self.views[-1].feature_map)
 
     def _pooled(self, boxes: list[np.ndarray], total: Tensor) -> Tensor:
-        """Packed rows of the map's means over each photo's boxes. Their sum is added to `total`."""
+        """Packed rows of the map's means over each photo's boxes."""
         rois = self.inputs[-1].rois(boxes)
         _, height, width, _ = self.inputs[-1].values.shape
         rois[:, 1::2] *= self._areas.width / width
         rois[:, 2::2] *= self._areas.height / height
         rows = []
         for chunk in upload(rois, self.device).split(max(_POOLED_AT_ONCE // self.width, 1)):
-            means = self._areas.pool(chunk[:, 0].long(), chunk[:, 1:], self.settings.grid)
-            total += means.sum()
-            rows.append(pack(means, self.settings.dtype))
+            rows.append(self._packed(self._areas.pool(chunk[:, 0].long(), chunk[:, 1:], self.settings.grid), total))
         return torch.cat(rows) if len(rows) > 1 else rows[0]
+
+    def _packed(self, values: Tensor, total: Tensor) -> Tensor:
+        """Their sum is added to `total`."""
+        total += values.sum()
+        if not len(values):  # torch cannot view an empty tensor's scales as bytes
+            return pack(values.new_zeros(1, values.shape[1]), self.settings.dtype)[:0]
+        return pack(values, self.settings.dtype)
 
 
 def _annotations(photo: Photo) -> np.ndarray:

@@ -28,7 +28,7 @@ def fold(convolution: nn.Conv2d, norm: Any) -> None:
     )
 
 
-def fold_neighbours(network: nn.Module, probe: Callable[[nn.Module], Tensor]) -> nn.Module:
+def fold_neighbours(network: nn.Module, probe: Callable[[nn.Module], Tensor]) -> Any:
     """The network with each batch norm folded into the convolution declared just before it.
 
     Declaration order only suggests the flow of data, so the network stays as it is if the probe's result changes.

@@ -17,7 +17,7 @@ class SummedAreas:
         self.table = functional.pad(sums, (0, 0, 1, 0, 1, 0)).reshape(-1, channels)
 
     def pool(self, images: Tensor, boxes: Tensor, grid: int) -> Tensor:
-        """The means over grid x grid parts of boxes [n, 4], given in the map's cells, as [n, grid * grid * channels]."""
+        """Means over grid x grid parts of boxes [n, 4], given in the map's cells, as [n, grid * grid * channels]."""
         columns, column_weights = _taps(boxes[:, 0], boxes[:, 2], grid, self.width)
         rows, row_weights = _taps(boxes[:, 1], boxes[:, 3], grid, self.height)
         starts = (rows + images[:, None, None] * (self.height + 1)) * (self.width + 1)

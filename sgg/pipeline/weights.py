@@ -40,7 +40,7 @@ class ModelFiles:
     detector: NetworkFiles | None
     backbone: NetworkFiles | None
 
-    def fingerprint(self, hash_files: Hasher = partial(map, file_digest)) -> str:
+    def fingerprint(self, hash_files: Hasher = lambda paths: map(file_digest, paths)) -> str:
         """A digest of the content alone, so that moved or renamed files keep it."""
         networks = (self.detector, self.backbone)
         paths = [path for network in networks if network for path in network.files]

@@ -44,8 +44,8 @@ class Backbone(Source):
         shape = FeatureShape(roi=settings.grid**2 * channels, channels=channels, grid=settings.grid)
         super().__init__(shape, replace(sizing, patch=stride).with_short(settings.size), mean, std)
         self.last_map = last_map
-        self.model: Any = fold_neighbours(model, lambda network: last_map(network, probe))
-        self.model.to(memory_format=torch.channels_last)
+        model = fold_neighbours(model, lambda network: last_map(network, probe))
+        self.model = model.to(memory_format=torch.channels_last)
 
     def heavy_parts(self) -> list[nn.Module]:
         return [self.model]

@@ -54,7 +54,7 @@ def read_preprocessing(files: NetworkFiles, config: Any) -> Preprocessing:
             raise UserError(
                 f"{files.name}: {path} must give its input's size and colours: {first_line(error)}"
             ) from None
-    size = values.get("do_center_crop", True) and values.get("crop_size") or values.get("size") or 224
+    size = (values.get("do_center_crop", True) and values.get("crop_size")) or values.get("size") or 224
     sides = size if isinstance(size, dict) else {"shortest_edge": size, "longest_edge": values.get("max_size")}
     short = sides.get("shortest_edge") or sides.get("height") or sides.get("max_height") or 224
     resample = Image.Resampling(values.get("resample", Image.Resampling.BILINEAR))
