@@ -1,0 +1,37 @@
+"""The recall that a perfect relation head would reach on the cached detections."""
+
+import numpy as np
+
+from sgg.boxes import MATCH_IOU, paired_iou
+from sgg.cache.index import Index
+from sgg.cache.reader import Reader
+from sgg.console import progress
+from sgg.scenes import Scenes
+
+
+def recall_ceiling(scenes: Scenes, index: Index) -> dict[str, float | None]:
+    """The share of an image's validation triples that each further limit leaves, as a mean over images."""
+    columns = np.array(index.info.shape.columns(scenes.vocabulary))
+    limits = ["both boxes are detected", "and their pair is within the budget"]
+    limits += ["and the detector's own labels are right"] * bool((columns > 0).any())
+    images, reader, shares = scenes.images("val"), Reader(index), []
+    images = images[np.diff(scenes.relation_offsets)[images] > 0]
+    with progress("Matching detections", len(images), keep=False) as advance:
+        for image in images:
+            advance(1)
+            truth, found = scenes[image], reader.read(image[None], ("pairs", "logits", "detections", "class_boxes"))
+            if not (count := len(found.detections)):
+                shares.append(np.zeros(len(limits)))
+                continue
+            wanted, boxes = columns[truth.labels], found.detections[:, None, :4]
+            if len(found.class_boxes):  # a detection is reported with the box of the class that it ends up with
+                boxes = np.where(wanted[:, None] > 0, found.class_boxes.reshape(count, -1, 4)[:, wanted], boxes)
+            near = (paired_iou(boxes, truth.boxes[None]) >= MATCH_IOU).astype(np.float32)
+            named = near * (found.logits[:, 1:].argmax(1)[:, None] + 1 == wanted)
+            cached = np.zeros((count, count), np.float32)
+            first, second, _ = found.pairs.reshape(-1, 3).astype(int).T
+            cached[first, second] = cached[second, first] = 1
+            ways = [near.T @ (1 - np.eye(count)) @ near, near.T @ cached @ near, named.T @ cached @ named]
+            subjects, objects, _ = truth.relations.T
+            shares.append(np.array([(own[subjects, objects] > 0).mean() for own in ways[: len(limits)]]))
+    return dict(zip(limits, (100 * np.mean(shares, axis=0)).tolist() if shares else [None] * len(limits), strict=True))

@@ -1,0 +1,131 @@
+"""The one evaluator, behind validation, `sgg eval` and `sgg score`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sgg import ragged
+from sgg.config import Protocol, Task
+from sgg.errors import UserError
+from sgg.evaluation.detection import DETECTION, judge_detections, mean_average_precision
+from sgg.evaluation.groups import predicate_groups
+from sgg.evaluation.keys import KS, recall_metrics
+from sgg.evaluation.matching import Matches, object_overlaps
+from sgg.evaluation.ranking import Prediction, Ranking
+from sgg.evaluation.results import Results
+from sgg.evaluation.zero_shot import find_zero_shot
+from sgg.scenes import Scene, Scenes, Split
+
+
+class Evaluator:
+    """Takes one image at a time, in any order, and keeps a few numbers for each annotated triple.
+
+    An image that is never added counts as missed. One with no annotated relation is in no figure.
+    """
+
+    def __init__(
+        self,
+        scenes: Scenes,
+        split: Split,
+        task: Task,
+        protocol: Protocol = "vg",
+        ks: Sequence[int] = KS,
+        top_n: Sequence[int] = (),
+        zero_shot: Path | None = None,
+    ) -> None:
+        metrics = recall_metrics(task, protocol, ks, top_n)
+        self._scenes, self._split, self._task, self._protocol = scenes, split, task, protocol
+        self._ks, self._top_n = list(dict.fromkeys(ks)), list(dict.fromkeys(top_n))
+        self._zero_shot, self._zero_shot_source = find_zero_shot(scenes, split, zero_shot)
+        self._truth = scenes.take(scenes.images(split))
+        self._waiting = {image: position for position, image in enumerate(scenes.images(split).tolist())}
+        self._rankings = sorted({recall.ranking for recalls in metrics.values() for recall in recalls})
+        self._depth = min(max(ks), np.iinfo(np.int32).max)
+        self._ranks = np.full((len(self._rankings), len(self._truth.relations)), self._depth, np.int32)
+        self._correct_labels = 0
+        self._detections = [np.empty(0, DETECTION)] * len(self._truth)
+
+    def add(self, image: int, prediction: Prediction, unknown_predicates: tuple[str, ...] = ()) -> None:
+        """`image` is a position in `scenes`. Outside SGDet, the prediction's objects are the annotated ones, in order.
+
+        `unknown_predicates` names columns of the probabilities beyond the vocabulary's, which compete but never hit.
+        """
+        if image not in self._waiting:
+            raise ValueError(f"image {image} was added before, or is not in the {self._split} split")
+        position = self._waiting.pop(image)
+        truth = self._truth[position]
+        if not (len(truth.relations) and len(prediction.boxes)):
+            return
+        overlaps = object_overlaps(prediction, truth)
+        try:
+            ranks = self._first_hits(
+                prediction, truth, overlaps, self._truth.vocabulary.predicates + unknown_predicates
+            )
+        except FloatingPointError:
+            raise UserError(f"the prediction for {truth.name} has scores that are not finite in float32") from None
+        start = self._truth.relation_offsets[position]
+        self._ranks[:, start : start + len(truth.relations)] = [ranks[name] for name in self._rankings]
+        if self._task == "sgcls":
+            self._correct_labels += int(np.count_nonzero(prediction.labels == truth.labels))
+        elif self._task == "sgdet":
+            self._detections[position] = judge_detections(prediction, overlaps)
+
+    def _first_hits(
+        self, prediction: Prediction, truth: Scene, overlaps: np.ndarray, predicates: tuple[str, ...]
+    ) -> dict[str, np.ndarray]:
+        vrd = self._protocol == "vrd"
+
+        def match(candidates: Prediction) -> Matches:
+            return Matches(Ranking(candidates, predicates, self._depth), overlaps, truth.relations, one_to_one=vrd)
+
+        matches = match(_as_vrd_asks(prediction, truth) if vrd else prediction)
+        ranks = {"constrained": matches.constrained(), "unconstrained": matches.unconstrained()}
+        ranks |= {f"top{n}": matches.constrained(n) for n in self._top_n}
+        if vrd:
+            ranks["annotated"] = ranks["constrained"]
+        elif self._task != "sgdet":
+            annotated = prediction.with_pairs(np.unique(prediction.rows_of(truth.relations)))
+            ranks["annotated"] = match(annotated).constrained()
+        return ranks
+
+    def results(self) -> Results:
+        scenes, names = self._scenes, self._scenes.vocabulary.predicates
+        train_rows, _ = ragged.rows_of(scenes.relation_offsets, scenes.images("train"))
+        train_counts = np.bincount(scenes.relations[train_rows, 2], minlength=len(names))
+        return Results(
+            split=self._split,
+            task=self._task,
+            protocol=self._protocol,
+            ks=self._ks,
+            top_n=self._top_n,
+            truth_digest=self._truth.digest,
+            zero_shot_source=self._zero_shot_source,
+            object_metric=self._object_metric(),
+            predicate_names=list(names),
+            train_counts=train_counts,
+            groups=predicate_groups(names, train_counts, np.unique(scenes.relations[:, 2])),
+            images=ragged.owners(np.diff(self._truth.relation_offsets)),
+            predicates=self._truth.relations[:, 2],
+            zero_shot=self._zero_shot,
+            rankings=self._rankings,
+            ranks=self._ranks.copy(),
+        )
+
+    def _object_metric(self) -> float | None:
+        truth = self._truth
+        labels = truth.labels[np.repeat(np.diff(truth.relation_offsets) > 0, np.diff(truth.box_offsets))]
+        if self._task == "predcls" or not len(labels):
+            return None
+        if self._task == "sgcls":
+            return 100 * self._correct_labels / len(labels)
+        return mean_average_precision(np.concatenate(self._detections), labels)
+
+
+def _as_vrd_asks(prediction: Prediction, truth: Scene) -> Prediction:
+    """A pair for each annotated triple, so that a pair with two predicates comes twice; and no background."""
+    asked = prediction.with_pairs(prediction.rows_of(truth.relations))
+    probabilities = asked.probabilities.astype(np.float64)
+    probabilities[:, 0] = 0
+    totals = np.maximum(probabilities.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
+    return asked._replace(probabilities=probabilities / totals)

@@ -1,0 +1,45 @@
+"""Predictions as lines of a predictions file."""
+
+import numpy as np
+import orjson
+
+from sgg.evaluation.ranking import Prediction, Ranking, Triples, top_triples
+from sgg.records import Record, to_record
+from sgg.scenes import Scene, Vocabulary
+
+
+def prediction_record(
+    prediction: Prediction, vocabulary: Vocabulary, name: str, size: np.ndarray, k: int, split: str | None = None
+) -> Record:
+    """All that scoring up to `k` needs: each pair's best predicate, and the unconstrained top `k`."""
+    best = top_triples(prediction, vocabulary.predicates, max(len(prediction.pairs), 1))
+    top = Ranking(prediction, vocabulary.predicates, k).unconstrained()
+    both = Triples(*map(np.concatenate, zip(best, top, strict=True)))
+    shape = len(prediction.boxes), len(prediction.boxes), len(vocabulary.predicates)
+    _, rows = np.unique(np.ravel_multi_index((*both.pairs.T, both.predicates), shape), return_index=True)
+    rows = rows[np.argsort(-both.scores[rows], kind="stable")]
+    return graph_record(prediction, Triples(*(column[rows] for column in both)), vocabulary, name, size, split)
+
+
+def graph_record(
+    prediction: Prediction,
+    triples: Triples,
+    vocabulary: Vocabulary,
+    name: str,
+    size: np.ndarray,
+    split: str | None = None,
+) -> Record:
+    """The prediction's objects with the chosen triples. `size` is the photo's width and height."""
+    relations = np.column_stack([triples.pairs, triples.predicates])
+    scene = Scene(name, np.asarray(size), prediction.boxes.astype(np.float32, order="C"), prediction.labels, relations)
+    record = to_record(scene, vocabulary, split)
+    for item, score in zip(record["objects"], _shortest(prediction.scores), strict=True):
+        item["score"] = score
+    for relation, score in zip(record["relations"], _shortest(triples.probabilities), strict=True):
+        relation["score"] = score
+    return record
+
+
+def _shortest(values: np.ndarray) -> list[float]:
+    """The fewest digits that read back as the same float32."""
+    return orjson.loads(orjson.dumps(values.astype(np.float32), option=orjson.OPT_SERIALIZE_NUMPY))

@@ -1,0 +1,59 @@
+"""Which ranked triples hit which annotated ones."""
+
+import numpy as np
+
+from sgg.boxes import MATCH_IOU, iou
+from sgg.evaluation.ranking import Prediction, Ranking
+from sgg.scenes import Scene
+
+
+def object_overlaps(prediction: Prediction, truth: Scene) -> np.ndarray:
+    """[predicted, annotated]: the IoU of two objects that match in class and box, and zero for all others."""
+    overlaps = iou(prediction.boxes.astype(np.float32, copy=False), truth.boxes)
+    return overlaps * ((overlaps >= MATCH_IOU) & (prediction.labels[:, None] == truth.labels))
+
+
+def greedy_matches(candidates: np.ndarray, targets: np.ndarray, ranks: np.ndarray, overlaps: np.ndarray) -> np.ndarray:
+    """Of these possible matches, those that remain when each candidate in turn takes its best free target."""
+    order = np.lexsort((-overlaps, ranks))
+    used, taken, kept = set(), set(), []
+    for match, candidate, target in zip(*(a.tolist() for a in (order, candidates[order], targets[order])), strict=True):
+        if candidate not in used and target not in taken:
+            used.add(candidate)
+            taken.add(target)
+            kept.append(match)
+    return np.array(kept, np.int64)
+
+
+class Matches:
+    """The ranked pairs whose two objects match an annotated triple's. Only the predicate then decides a hit.
+
+    Ranks count from 0. A triple that nothing hits gets the ranking's depth.
+    """
+
+    def __init__(self, ranking: Ranking, overlaps: np.ndarray, relations: np.ndarray, one_to_one: bool) -> None:
+        subjects, objects = (overlaps[:, relations[:, end]][ranking.pairs[:, end]] for end in (0, 1))
+        both = np.minimum(subjects, objects)
+        self._rows, self._triples = np.nonzero(both)
+        self._overlaps = both[self._rows, self._triples]
+        self._predicates = relations[self._triples, 2]
+        self._places = ranking.places(self._rows, self._predicates)
+        self._ranking, self._count, self._one_to_one = ranking, len(relations), one_to_one
+
+    def constrained(self, n: int = 1) -> np.ndarray:
+        """For each annotated triple, the rank of the first pair that hits it with one of its `n` best predicates."""
+        return self._first(np.where(self._places < n, self._rows, self._ranking.depth))
+
+    def unconstrained(self) -> np.ndarray:
+        """For each annotated triple, the rank of the first triple that hits it."""
+        return self._first(self._ranking.unconstrained_ranks(self._rows, self._predicates))
+
+    def _first(self, ranks: np.ndarray) -> np.ndarray:
+        triples = self._triples
+        if self._one_to_one:
+            candidates = self._predicates * np.int64(len(self._ranking.pairs)) + self._rows
+            kept = greedy_matches(candidates, triples, ranks, self._overlaps)
+            triples, ranks = triples[kept], ranks[kept]
+        first = np.full(self._count, self._ranking.depth)
+        np.minimum.at(first, triples, ranks)
+        return first

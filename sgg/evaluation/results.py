@@ -1,0 +1,144 @@
+"""The rank at which each annotated triple was first hit, and every figure that follows from it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import harmonic_mean
+from typing import TYPE_CHECKING, Any, NamedTuple
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+import numpy as np
+import orjson
+
+from sgg.config import Protocol, Task
+from sgg.errors import UserError, check_format
+from sgg.evaluation.groups import GROUPS
+from sgg.evaluation.keys import OBJECT_METRICS, Recall, recall_metrics
+from sgg.outputs import replacing
+from sgg.scenes import Split
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+
+
+class Tally(NamedTuple):
+    """One recall, with a row for each image and class. A class is a predicate, or 0 where they are not told apart."""
+
+    images: np.ndarray
+    classes: np.ndarray
+    recalls: np.ndarray
+    shares: np.ndarray
+    """The row's weight in its class; a class's shares add up to 1."""
+
+    def by_class(self, classes: int = 0) -> np.ndarray:
+        return np.bincount(self.classes, self.shares * self.recalls, classes)
+
+    @property
+    def class_count(self) -> int:
+        return int(np.count_nonzero(np.bincount(self.classes)))
+
+    @property
+    def value(self) -> float | None:
+        """The mean over classes, in percent."""
+        return 100 * float(self.by_class().sum()) / self.class_count if len(self.images) else None
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """One model on one split."""
+
+    split: Split
+    task: Task
+    protocol: Protocol
+    ks: list[int]
+    top_n: list[int]
+    truth_digest: str
+    """Of the split's annotations. Results can be compared image by image only where it is equal."""
+    zero_shot_source: str
+    object_metric: float | None
+    """Object accuracy in SGCls, mAP@50 in SGDet."""
+    predicate_names: list[str]
+    train_counts: np.ndarray
+    """[predicates]."""
+    groups: np.ndarray
+    """[predicates]: positions in `GROUPS`."""
+    images: np.ndarray
+    """[triples]: each annotated triple's image, counted within the split."""
+    predicates: np.ndarray
+    """[triples]."""
+    zero_shot: np.ndarray
+    """[triples] bool."""
+    rankings: list[str]
+    ranks: np.ndarray
+    """[rankings, triples]: the rank of the first hit, from 0; the largest K for a miss."""
+
+    @property
+    def recalls(self) -> dict[str, tuple[Recall, ...]]:
+        return recall_metrics(self.task, self.protocol, self.ks, self.top_n)
+
+    def tally(self, recall: Recall) -> Tally:
+        if recall.among in GROUPS:
+            counted = self.groups[self.predicates] == GROUPS.index(recall.among)
+        else:
+            counted = self.zero_shot if recall.among == "zero-shot" else np.ones(len(self.images), bool)
+        hits = self.ranks[self.rankings.index(recall.ranking), counted] < recall.k
+        width = len(self.predicate_names)
+        cells = self.images[counted].astype(np.int64) * width + recall.by_predicate * self.predicates[counted]
+        cells, rows, counts = np.unique(cells, return_inverse=True, return_counts=True)
+        images, classes = np.divmod(cells, width)
+        weights = counts if recall.pooled else np.ones(len(cells))
+        return Tally(
+            images, classes, np.bincount(rows, hits) / counts, weights / np.bincount(classes, weights)[classes]
+        )
+
+    def metrics(self) -> dict[str, float | None]:
+        """Flat keys: percentages, None where there is nothing to measure, then four counts."""
+        metrics: dict[str, float | None] = {}
+        for key, recalls in self.recalls.items():
+            values = [value for recall in recalls if (value := self.tally(recall).value) is not None]
+            metrics[key] = float(harmonic_mean(values)) if values else None
+        if self.task in OBJECT_METRICS:
+            metrics[OBJECT_METRICS[self.task]] = self.object_metric
+        return metrics | {
+            "images": len(np.unique(self.images)),
+            "triples": len(self.images),
+            "zero_shot_triples": int(self.zero_shot.sum()),
+            "predicates_averaged": len(np.unique(self.predicates)),
+        }
+
+    def by_predicate(self) -> "pd.DataFrame":
+        """A row for each predicate, the most frequent in training first. Without support, its recalls are missing."""
+        import pandas as pd
+
+        support = np.bincount(self.predicates, minlength=len(self.predicate_names))
+        columns: dict[str, Any] = {
+            "predicate": self.predicate_names,
+            "support": support,
+            "train_count": self.train_counts,
+            "group": np.array(GROUPS)[self.groups],
+        }
+        for k in self.ks:
+            for prefix in ("", "ng"):
+                recalls = self.tally(self.recalls[f"{prefix}mR@{k}"][0]).by_class(len(support))
+                columns[f"{prefix}R@{k}"] = np.where(support, 100 * recalls, np.nan)
+        table = pd.DataFrame(columns).iloc[1:]
+        return table.sort_values(["train_count", "predicate"], ascending=[False, True], ignore_index=True)
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        header = {name: value for name, value in vars(self).items() if name not in arrays} | {"format": FORMAT}
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            np.savez_compressed(file, header=np.frombuffer(orjson.dumps(header), np.uint8), **arrays)
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        try:
+            with path.open("rb") as file, np.load(file) as saved:
+                arrays = dict(saved)
+            header = orjson.loads(arrays.pop("header").tobytes())
+            check_format(header.pop("format"), FORMAT, path)
+            return cls(**header, **arrays)
+        except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, ZlibError):
+            raise UserError(f"{path} is missing, damaged or no results file; run `sgg eval` again") from None
