@@ -16,11 +16,16 @@ def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return sides[..., 0] * sides[..., 1]
 
 
-def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[n, 4] and [m, 4] to [n, m], in float64."""
-    first, second = first.astype(np.float64)[:, None], second.astype(np.float64)[None]
+def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """In float64. The arguments broadcast."""
+    first, second = first.astype(np.float64), second.astype(np.float64)
     shared = intersection(first, second)
     return shared / np.maximum(area(first) + area(second) - shared, 1e-12)
+
+
+def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[n, 4] and [m, 4] to [n, m]."""
+    return paired_iou(first[:, None], second[None])
 
 
 def union(first: np.ndarray, second: np.ndarray) -> np.ndarray:

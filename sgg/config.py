@@ -21,6 +21,7 @@ def _listed(value: Any) -> Any:
 Listed = BeforeValidator(_listed)
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
@@ -106,6 +107,12 @@ class ExtractSettings(Section):
     def reads_photos(self) -> bool:
         return bool(self.detector or self.backbone)
 
+    @field_validator("boxes")
+    @classmethod
+    def _annotated_always(cls, kinds: list[BoxKind]) -> list[BoxKind]:
+        """Codewords are clustered on annotated boxes in every task, and the same pass computes them."""
+        return ["annotated", "detected"] if "detected" in kinds else ["annotated"]
+
     @model_validator(mode="after")
     def _sources_make_sense(self) -> "ExtractSettings":
         kind, _, name = (self.detector or "").partition(":")
@@ -170,8 +177,8 @@ class TrainSettings(Section):
     """Outside PredCls, object labels are learned here or kept from the detector."""
     width: Annotated[int, Field(ge=8, le=8192, multiple_of=8)] = 128
     """The width of object and pair vectors."""
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
-    """Dropout on the encoder's object vectors and before the predicate classifier."""
+    dropout: Dropout = 0.1
+    """Dropout on the encoder's object vectors."""
     epochs: Count = 10
     """Passes over the training split, each followed by validation and a checkpoint."""
     steps: Count | None = None
@@ -229,6 +236,8 @@ class EvalSettings(Section):
     """The N of LANDMARK's Top-N recall."""
     zero_shot: str | None = None
     """A JSON list of zero-shot [subject, object, predicate] triples; null derives them from the training split."""
+    logits: Literal["all", "offsets"] = "all"
+    """offsets scores with the modules' offsets alone, such as EEM's."""
     batch_size: Count = 64
     """The most images in a batch. It changes no prediction."""
 

@@ -14,3 +14,6 @@ MAX_LINE_BYTES = 64 * 2**20
 
 MAX_YAML_BYTES = 2**20
 """A settings or study file."""
+
+MAX_CELLS = 10_000
+"""Rows times seeds in a study."""

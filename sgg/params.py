@@ -60,7 +60,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"train": {"epochs": 3}} to {"train.epochs": 3}."""
     flat = {}
     for key, value in values.items():
-        nested = isinstance(value, Mapping) and value
+        nested = isinstance(value, Mapping) and (value or "." not in f"{prefix}{key}")  # {} is a setting's value
         flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
     return flat
 

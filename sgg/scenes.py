@@ -81,7 +81,7 @@ class Scenes:
     def __len__(self) -> int:
         return len(self.names)
 
-    def __getitem__(self, image: int) -> Scene:
+    def __getitem__(self, image: int | np.integer) -> Scene:
         boxes = slice(*self.box_offsets[image : image + 2])
         relations = self.relations[slice(*self.relation_offsets[image : image + 2])]
         return Scene(self.names[image].decode(), self.sizes[image], self.boxes[boxes], self.labels[boxes], relations)

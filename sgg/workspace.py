@@ -1,6 +1,8 @@
 """A workspace: a folder with `params.yaml`, its settings, and the places of its inputs and outputs."""
 
+import json
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +16,11 @@ from sgg.fingerprints import digest, file_digests
 from sgg.params import flatten, merge, read_yaml, validate
 
 PARAMS = "params.yaml"
+
+
+def resolve(path: str, folder: Path) -> Path:
+    """A path from the settings, as Windows or Unix users write it."""
+    return folder / Path(path.replace("\\", "/")).expanduser()
 
 
 @dataclass(frozen=True)
@@ -43,9 +50,25 @@ class Workspace:
         return replace(self, settings=settings, overrides={**self.overrides, **flatten(overrides)})
 
     def input(self, path: str) -> Path:
-        """A path from the settings, as Windows or Unix users write it."""
-        return self.home / Path(path.replace("\\", "/")).expanduser()
+        return resolve(path, self.home)
+
+    @property
+    def weights_home(self) -> Path:
+        """Where the networks' files are. An experiment's copy that has fitted a detector uses its own."""
+        weights = self.settings.extract.weights
+        return self.folder if weights and resolve(weights, self.folder).is_file() else self.home
+
+    def command(self, name: str, *prefixes: str) -> str:
+        """The command line that runs a stage with those of the overrides whose keys start with a prefix."""
+        chosen = {key: value for key, value in self.overrides.items() if key.startswith(prefixes)}
+        values = {key: value if isinstance(value, str) else json.dumps(value) for key, value in chosen.items()}
+        return shlex.join(["sgg", name, *(word for key in values for word in ("-S", f"{key}={values[key]}"))])
+
+    @property
+    def memos(self) -> Path:
+        """Remembered hashes. Deleting them costs only time."""
+        return self.home / "cache" / "hashes"
 
     def file_digests(self, group: str, paths: Sequence[str | Path]) -> np.ndarray:
         """The files' digests, remembered under a name for this group of files."""
-        return file_digests(paths, self.home / "cache" / "hashes" / f"{digest(group)[:16]}.npz")
+        return file_digests(paths, self.memos / f"{digest(group)[:16]}.npz")

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from sgg.scenes import Vocabulary, normal_name
+
 Precision = Literal["float32", "bfloat16", "float16"]
 
 
@@ -26,6 +28,14 @@ class FeatureShape(BaseModel):
     @property
     def union(self) -> int:
         return self.grid * self.grid * self.channels
+
+    def columns(self, vocabulary: Vocabulary) -> list[int]:
+        """For each class, its logit in the detector, or -1. Unnamed logits count as ours only if there are as many."""
+        if self.classes is None:
+            same = self.logits == len(vocabulary.classes)
+            return [column if same else -1 for column in range(len(vocabulary.classes))]
+        columns = {normal_name(name): column for column, name in enumerate(self.classes) if column}
+        return [0, *(columns.get(name, -1) for name in vocabulary.classes[1:])]
 
 
 class Features(NamedTuple):

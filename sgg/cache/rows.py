@@ -15,7 +15,9 @@ def pack(values: Tensor, dtype: str) -> Tensor:
     scale = values.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127
     scaled = values / scale
     stored = scaled.round().to(torch.int8) if dtype == "int8" else scaled.half()
-    return torch.cat([stored, scale.view(stored.dtype)], dim=1)
+    return torch.cat(
+        [stored, scale.flatten().view(stored.dtype).view(len(stored), _SCALE_BYTES // stored.element_size())], dim=1
+    )
 
 
 def unpack(rows: Tensor) -> Tensor:

@@ -154,8 +154,6 @@ class _Pass:
     def _packed(self, values: Tensor, total: Tensor) -> Tensor:
         """Their sum is added to `total`."""
         total += values.sum()
-        if not len(values):  # torch cannot view an empty tensor's scales as bytes
-            return pack(values.new_zeros(1, values.shape[1]), self.settings.dtype)[:0]
         return pack(values, self.settings.dtype)
 
 

@@ -14,7 +14,7 @@ from sgg.fingerprints import digest, file_digest
 from sgg.pipeline import hub
 from sgg.pipeline.quiet import quiet
 from sgg.pipeline.rcnn.config import find_config, for_inference, read_config
-from sgg.workspace import Workspace
+from sgg.workspace import Workspace, resolve
 
 Hasher = Callable[[Sequence[Path]], Iterable[str | bytes]]
 
@@ -53,7 +53,7 @@ class ModelFiles:
 
 
 def fingerprint(workspace: Workspace) -> str:
-    files = locate(workspace.settings.extract, workspace.home)
+    files = locate(workspace.settings.extract, workspace.weights_home)
     return files.fingerprint(partial(workspace.file_digests, "weights"))
 
 
@@ -67,7 +67,7 @@ def locate(settings: ExtractSettings, home: Path) -> ModelFiles:
 
 def _network(setting: str, weights: str | None, home: Path) -> NetworkFiles:
     kind, _, name = setting.partition(":")
-    local = _path(name, home)
+    local = resolve(name, home)
     if kind == "hf":
         return NetworkFiles(kind, setting, hub.find_model(name, local))
     if kind == "maskrcnn":
@@ -76,11 +76,7 @@ def _network(setting: str, weights: str | None, home: Path) -> NetworkFiles:
     if not weights:
         source = "" if local.is_file() else f"; the model zoo publishes it at {_zoo_address(name)}"
         raise UserError(f"{setting} has no weights; set extract.weights to its weight file{source}")
-    return NetworkFiles(kind, setting, _weight_file(_path(weights, home), "extract.weights"), config)
-
-
-def _path(name: str, home: Path) -> Path:
-    return home / Path(name.replace("\\", "/")).expanduser()
+    return NetworkFiles(kind, setting, _weight_file(resolve(weights, home), "extract.weights"), config)
 
 
 def _weight_file(path: Path, key: str) -> Path:

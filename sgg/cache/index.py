@@ -1,0 +1,99 @@
+"""The index from a dataset's images to their rows in a store's parts."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from zipfile import BadZipFile
+
+import numpy as np
+
+from sgg.cache.location import Location
+from sgg.cache.parts import Part
+from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, FORMAT, SOURCE_SETTINGS, Store, StoreInfo
+from sgg.config import BoxKind
+from sgg.datasets.prepared import Prepared
+from sgg.errors import UserError, check_format
+from sgg.fingerprints import DIGESTS, digest, find
+from sgg.scenes import SPLITS
+from sgg.workspace import Workspace
+
+
+def keys_of(parts: Sequence[Part]) -> np.ndarray:
+    return np.concatenate([np.empty(0, DIGESTS), *(part.keys for part in parts)])
+
+
+@dataclass(frozen=True)
+class Index:
+    name: str
+    """Of its file; see `index_name`."""
+    store: Store
+    info: StoreInfo
+    digest: str
+    """Of the store and every image's key: equal digests mean equal features."""
+    parts: np.ndarray
+    """[parts] their names."""
+    part_of: np.ndarray
+    """[images]."""
+    starts: np.ndarray
+    """[images, arrays]: the first row in each array of `Features`."""
+    counts: np.ndarray
+    """[images, arrays]."""
+
+    @classmethod
+    def build(cls, name: str, store: Store, info: StoreInfo, parts: Sequence[Part], keys: np.ndarray) -> "Index":
+        entries = find(keys, keys_of(parts))
+        if (entries < 0).any():
+            raise UserError(f"{store.location} lacks {(entries < 0).sum():,} images; run `sgg extract` again")
+        part_of = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.keys) for part in parts])
+        starts = np.concatenate([np.cumsum(part.counts, 0, dtype=np.uint32) - part.counts for part in parts])
+        counts = np.concatenate([part.counts for part in parts])
+        names = np.array([part.location.name for part in parts])
+        fingerprint = digest(store.location.name, keys)
+        return cls(name, store, info, fingerprint, names, part_of[entries], starts[entries], counts[entries])
+
+    def save(self, workspace: Workspace) -> None:
+        file, location = io.BytesIO(), _location(workspace, self.name)
+        arrays = {name: getattr(self, name) for name in ("digest", "parts", "part_of", "starts", "counts")}
+        np.savez(file, format=FORMAT, store=self.store.location.name, **arrays)
+        if location.read() != file.getvalue():
+            location.replace(file.getvalue())
+
+
+def _location(workspace: Workspace, name: str) -> Location:
+    return Location.of_cache(workspace) / "indexes" / f"{name}.npz"
+
+
+def index_name(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> str:
+    """A digest of all that later stages know of the features, so that they need neither photos nor weights."""
+    scenes, settings = prepared.scenes, workspace.settings.extract
+    facts = [scenes.names, scenes.sizes, scenes.box_offsets, scenes.boxes, prepared.upright]
+    facts.append(settings.model_dump(include=SOURCE_SETTINGS | FEATURE_SETTINGS))
+    if kind == "detected":
+        facts += [settings.model_dump(include=DETECTION_SETTINGS), scenes.splits == SPLITS.index("train")]
+    return f"{kind}-{digest(*facts)[:16]}"
+
+
+def load_index(workspace: Workspace, prepared: Prepared, kind: BoxKind = "annotated") -> Index | None:
+    """The index for the workspace's boxes and settings; None in the mode with no photos."""
+    return (
+        open_index(workspace, index_name(workspace, prepared, kind))
+        if workspace.settings.extract.reads_photos
+        else None
+    )
+
+
+def open_index(workspace: Workspace, name: str) -> Index:
+    location, cache = _location(workspace, name), Location.of_cache(workspace)
+    command = workspace.command("extract", "data.", "extract.")
+    if (data := location.read()) is None:
+        raise UserError(f"{cache} has no features for these boxes and extract settings; run `{command}`")
+    try:
+        with np.load(io.BytesIO(data)) as file:
+            saved = {key: file[key] for key in ("format", "store", "digest", "parts", "part_of", "starts", "counts")}
+    except (BadZipFile, EOFError, KeyError, ValueError, NotImplementedError):
+        raise UserError(f"{location} is damaged; run `{command}`") from None
+    check_format(saved.pop("format").item(), FORMAT, location)
+    store = Store(cache / "stores" / saved.pop("store").item())
+    if (info := store.info()) is None:
+        raise UserError(f"the store {store.location} is missing or damaged; run `{command}`")
+    return Index(name, store, info, saved.pop("digest").item(), **saved)

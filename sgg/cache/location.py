@@ -1,0 +1,101 @@
+"""A folder of the cache, on a disk or in S3."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import fsspec
+import orjson
+
+from sgg.errors import UserError
+from sgg.fingerprints import digest
+from sgg.outputs import to_json
+from sgg.workspace import Workspace
+
+_S3 = "s3://"
+
+
+@dataclass(frozen=True)
+class Location:
+    url: str
+
+    @classmethod
+    def of_cache(cls, workspace: Workspace) -> "Location":
+        setting = workspace.settings.extract.cache
+        if setting.startswith(_S3):
+            return cls(setting.rstrip("/"))
+        if "://" in setting:
+            raise UserError(f"extract.cache is {setting}; write a folder or an s3:// URL")
+        return cls(workspace.input(setting).as_posix())
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.url}/{name}")
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def local(self) -> Path | None:
+        return None if self.url.startswith(_S3) else Path(self.url)
+
+    @property
+    def fs(self) -> fsspec.AbstractFileSystem:
+        # Other processes write here too, so a remembered listing would go stale.
+        if self.local:
+            return fsspec.filesystem("file", auto_mkdir=True)
+        return fsspec.filesystem("s3", use_listings_cache=False)
+
+    @property
+    def kvstore(self) -> dict[str, str]:
+        """The same place for tensorstore, which does not read the endpoint from the environment as s3fs does."""
+        if self.local:
+            return {"driver": "file", "path": f"{self.url}/"}
+        bucket, _, path = self.url.removeprefix(_S3).partition("/")
+        variables = {"endpoint": "AWS_ENDPOINT_URL", "aws_region": "AWS_DEFAULT_REGION"}
+        given = {key: os.environ[name] for key, name in variables.items() if name in os.environ}
+        return {"driver": "s3", "bucket": bucket, "path": f"{path}/", **given}
+
+    def folders(self) -> list["Location"]:
+        entries = self.fs.ls(self.url, detail=True) if self.fs.exists(self.url) else []
+        return [self / name for name in sorted(Path(e["name"]).name for e in entries if e["type"] == "directory")]
+
+    def files(self) -> dict[str, dict[str, Any]]:
+        """Every file below, by relative path, with its size and times."""
+        root = len(self.fs._strip_protocol(self.url)) + 1
+        return {path[root:]: info for path, info in self.fs.find(self.url, detail=True).items()}
+
+    def read(self) -> bytes | None:
+        try:
+            return self.fs.cat_file(self.url)
+        except FileNotFoundError:
+            return None
+
+    def write(self, data: bytes) -> None:
+        self.fs.pipe_file(self.url, data)
+
+    def replace(self, data: bytes) -> None:
+        """Write so that a reader sees the old file or the new one."""
+        temporary = Location(f"{self.url}.{uuid4().hex[:8]}")
+        temporary.write(data)
+        self.fs.mv(temporary.url, self.url)
+
+    def remove(self) -> None:
+        self.fs.rm(self.url, recursive=True)
+
+    def write_sealed(self, value: dict[str, Any], indent: bool = False) -> None:
+        sealed = {**value, "checksum": digest(value)}
+        self.replace(to_json(sealed) if indent else orjson.dumps(sealed))
+
+    def read_sealed(self) -> dict[str, Any] | None:
+        """A JSON file that carries its own checksum; None if it is missing or damaged."""
+        try:
+            value = orjson.loads(self.read() or b"")
+        except orjson.JSONDecodeError:
+            return None
+        return value if isinstance(value, dict) and value.pop("checksum", None) == digest(value) else None

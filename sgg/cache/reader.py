@@ -1,0 +1,61 @@
+"""Reading images' features in any order, with many requests in flight."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import tensorstore
+
+from sgg.cache.features import NO_ROWS, Features
+from sgg.cache.index import Index
+from sgg.cache.parts import mark_suspect
+from sgg.errors import UserError
+
+
+class Reader:
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self._context = tensorstore.Context()
+        self._arrays: dict[tuple[int, str], Any] = {}
+        shape = index.info.shape
+        scale = 4 // np.dtype(index.info.settings["dtype"]).itemsize
+        widths = shape.roi + scale, shape.union + scale, 3, shape.logits, 5, 4 * shape.logits
+        self._widths = dict(zip(Features._fields, widths, strict=True))
+
+    def counts(self, images: np.ndarray, name: str) -> np.ndarray:
+        """Each image's rows in one array."""
+        return self.index.counts[images, Features._fields.index(name)].astype(np.int64)
+
+    def read(self, images: np.ndarray, names: Collection[str] = Features._fields) -> Features:
+        """The images' rows, one image after the other. Row numbers in `pairs` count within each image."""
+        parts = self.index.part_of[images].tolist()
+        starts, counts = self.index.starts[images].T.tolist(), self.index.counts[images].T.tolist()
+        requests: dict[str, list[tuple[int, Any]]] = {name: [] for name in Features._fields}
+        rows: dict[str, list[np.ndarray]] = {name: [] for name in Features._fields}
+        try:
+            for column, name in enumerate(Features._fields):
+                for part, start, count in zip(parts, starts[column], counts[column], strict=True):
+                    if count and name in names:
+                        requests[name].append((part, self._array(part, name)[start : start + count].read()))
+            for name, pending in requests.items():
+                for part, request in pending:  # noqa: B007 (the message names it)
+                    rows[name].append(request.result())
+        except (ValueError, IndexError, OSError) as error:
+            location = self.index.store.parts / self.index.parts[part]
+            mark_suspect(location)
+            cause = str(error).partition(":")[0].lower().replace("_", " ")
+            raise UserError(f"the part {location} cannot be read ({cause}); `sgg extract` mends it") from error
+        return Features(*(np.concatenate(arrays) if arrays else NO_ROWS for arrays in rows.values()))
+
+    def _array(self, part: int, name: str) -> Any:
+        if (part, name) not in self._arrays:
+            spec = {
+                "driver": "zarr3",
+                "kvstore": (self.index.store.parts / self.index.parts[part] / name).kvstore,
+                "fill_missing_data_reads": False,  # a lost shard would otherwise read as zeros
+            }
+            array = tensorstore.open(spec, read=True, context=self._context).result()
+            if array.shape[1] != self._widths[name]:
+                raise ValueError("wrong width")
+            self._arrays[part, name] = array
+        return self._arrays[part, name]

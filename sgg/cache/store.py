@@ -1,0 +1,108 @@
+"""A store: all features computed with one set of weights and settings."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import BaseModel
+
+from sgg.cache.features import FeatureShape, Precision
+from sgg.cache.location import Location
+from sgg.cache.parts import Part
+from sgg.config import ExtractSettings
+from sgg.console import progress
+from sgg.errors import check_format
+from sgg.fingerprints import digest
+from sgg.outputs import write_json
+
+FORMAT = 1
+
+FEATURE_SETTINGS = {"size", "grid", "dtype", "precision"}
+"""The settings that change every feature. With the weights, they name a store."""
+SOURCE_SETTINGS = {"detector", "weights", "backbone"}
+"""The settings that say where the weights are."""
+DETECTION_SETTINGS = {"detections", "min_score", "nms", "eval_pairs", "train_pairs"}
+"""The settings that change only detected boxes. They are part of those entries' keys."""
+
+
+class StoreInfo(BaseModel):
+    format: int = FORMAT
+    weights: str
+    """The fingerprint of the weights."""
+    settings: dict[str, Any]
+    shape: FeatureShape
+    precision: Precision
+    """What the network computed in."""
+    detector_config: str | None = None
+    """A detectron2: detector's config, whole, so that a run can predict with only the weight file."""
+
+
+class Survey(NamedTuple):
+    parts: list[Part]
+    damaged: list[Location]
+    unfinished: list[Location]
+    size: int
+
+
+@dataclass(frozen=True)
+class Store:
+    location: Location
+
+    @classmethod
+    def named_by(cls, cache: Location, weights: str, settings: ExtractSettings) -> "Store":
+        return cls(cache / "stores" / digest(weights, settings.model_dump(include=FEATURE_SETTINGS))[:16])
+
+    @classmethod
+    def all_in(cls, cache: Location) -> list["Store"]:
+        return [cls(location) for location in (cache / "stores").folders()]
+
+    @property
+    def parts(self) -> Location:
+        return self.location / "parts"
+
+    def info(self) -> StoreInfo | None:
+        values = (self.location / "store.json").read_sealed()
+        if values is None:
+            return None
+        check_format(values.get("format"), FORMAT, self.location)
+        return StoreInfo.model_validate(values)
+
+    def create(self, info: StoreInfo) -> None:
+        (self.location / "store.json").write_sealed(info.model_dump(mode="json"), indent=True)
+
+    def survey(self, memos: Path, trusted: Collection[str] = (), verify: bool = False) -> Survey:
+        """Sort the parts by health.
+
+        A part is read in full if its files' sizes or times are not those last found intact, or with `verify`.
+        `trusted` names the parts that the caller has just written.
+        """
+        listings: dict[str, dict[str, Any]] = {}
+        for path, info in self.parts.files().items():
+            listings.setdefault(path.partition("/")[0], {})[path] = info["size"], _modified(info)
+        memo = memos / f"{digest(self.location.url)[:16]}.json"
+        known = set()
+        with suppress(OSError, orjson.JSONDecodeError):
+            known = set(orjson.loads(memo.read_bytes()))
+        size = sum(size for listing in listings.values() for size, _ in listing.values())
+        survey, intact = Survey([], [], [], size), set()
+        with progress("Checking", len(listings), "parts", keep=False) as advance:
+            for name, listing in sorted(listings.items()):
+                part, stamp = Part.open(self.parts / name), digest(listing)
+                if part is None:
+                    survey.unfinished.append(self.parts / name)
+                elif name in trusted or (stamp in known and not verify) or part.is_intact():
+                    survey.parts.append(part)
+                    intact.add(stamp)
+                else:
+                    survey.damaged.append(part.location)
+                advance(1)
+        if intact != known:
+            write_json(memo, sorted(intact))
+        return survey
+
+
+def _modified(info: dict[str, Any]) -> str:
+    return str([info.get(key) for key in ("mtime", "created", "LastModified", "ETag")])

@@ -1,0 +1,139 @@
+"""`sgg extract`: compute the features that the store lacks, then index them. With nothing to do, torch stays out."""
+
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from rich.filesize import decimal
+
+from sgg.cache.index import Index, index_name, keys_of
+from sgg.cache.location import Location
+from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Store, StoreInfo
+from sgg.cluster import connect
+from sgg.config import BoxKind
+from sgg.console import progress, say
+from sgg.datasets.prepared import Prepared, load_prepared
+from sgg.errors import UserError
+from sgg.outputs import exclusive, write_json
+from sgg.pipeline import plan
+from sgg.pipeline.weights import fingerprint, locate
+from sgg.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Extraction:
+    store: str | None
+    """Its folder or URL; None in the mode with no photos."""
+    computed: int = 0
+    """Images that went through the network."""
+    reused: int = 0
+    size: int = 0
+    """The store's bytes."""
+
+    def __str__(self) -> str:
+        if self.store is None:
+            return "No detector or backbone is set, so models will learn from labels and boxes alone"
+        return f"Computed {self.computed:,} images and reused {self.reused:,}; {self.store} holds {decimal(self.size)}"
+
+
+def extract(workspace: Workspace) -> Extraction:
+    prepared, settings = load_prepared(workspace), workspace.settings.extract
+    summary = workspace.folder / "cache" / "index.json"
+    if not settings.reads_photos:
+        write_json(summary, {"format": FORMAT, "store": None})
+        return Extraction(None)
+
+    weights = fingerprint(workspace)
+    photos = plan.hash_photos(workspace, prepared)
+    if shared := plan.shared_photos(prepared.scenes, photos):
+        say(f"{len(shared):,} photos occur in two splits, such as {shared[0][0]} and {shared[0][1]}")
+    keys = plan.image_keys(prepared, photos, settings)
+    store = Store.named_by(Location.of_cache(workspace), weights, settings)
+    info, survey, computed = store.info(), store.survey(workspace.memos), 0
+    if info is None or survey.damaged or np.any(list(plan.pending(keys, keys_of(survey.parts)).values())):
+        with exclusive(store.location.local or workspace.memos / store.location.name):
+            survey = store.survey(workspace.memos)  # another command may have finished meanwhile
+            for part in survey.damaged:
+                say(f"The part {part} is damaged; computing its images again")
+            wanted = plan.pending(keys, keys_of(survey.parts))
+            computed = int(np.any(list(wanted.values()), axis=0).sum())
+            info, written = _compute(workspace, prepared, weights, store, keys, wanted)
+            survey = store.survey(workspace.memos, trusted=written)
+            # In S3, an unfinished part may be one that another machine is writing.
+            for part in survey.damaged + (survey.unfinished if store.location.local else []):
+                part.remove()
+
+    digests = {}
+    for kind, own in keys.items():
+        index = Index.build(index_name(workspace, prepared, kind), store, info, survey.parts, own)
+        index.save(workspace)
+        digests[kind] = index.digest
+    write_json(summary, {"format": FORMAT, "store": store.location.name, **digests})
+    return Extraction(store.location.url, computed, len(photos) - computed, survey.size)
+
+
+def _compute(
+    workspace: Workspace,
+    prepared: Prepared,
+    weights: str,
+    store: Store,
+    keys: plan.Keys,
+    wanted: dict[BoxKind, np.ndarray],
+) -> tuple[StoreInfo, set[str]]:
+    """Write the wanted entries as new parts, and return their names."""
+    from sgg.pipeline import worker
+
+    scenes, settings = prepared.scenes, workspace.settings.extract
+
+    def task(images: np.ndarray) -> worker.PartTask:
+        entries = [{kind: keys[kind][i].decode() for kind in keys if wanted[kind][i]} for i in images.tolist()]
+        return worker.PartTask(
+            workspace, weights, store.parts, prepared.photos, prepared.upright, scenes.take(images), entries
+        )
+
+    with ExitStack() as stack:
+        stack.callback(worker.unload)
+        cluster = stack.enter_context(connect(workspace.settings, gpus=True))
+        if (info := store.info()) is None:
+            first = task(np.arange(min(len(scenes), 32)))
+            first = replace(first, keys=[{"annotated": ""}] * len(first.keys))
+            [(shape, precision)] = cluster.map_on_devices(worker.probe, [first])
+            recorded = settings.model_dump(include=FEATURE_SETTINGS)
+            config = locate(settings, workspace.weights_home).detector_config()
+            info = StoreInfo(
+                weights=weights, settings=recorded, shape=shape, precision=precision, detector_config=config
+            )
+
+        sizes = plan.estimate_bytes(scenes, wanted, info.shape, settings)
+        _check_room(store.location, int(sizes.sum()))
+        store.create(info)
+        total = int(np.count_nonzero(sizes))
+        say(f"{total:,} images to compute in {info.precision}, about {decimal(int(sizes.sum()))}")
+        groups = plan.group(scenes, sizes, settings.part_size)
+        tasks = (replace(task(images), precision=info.precision) for images in groups)
+
+        written, failures = set(), []
+        advance = stack.enter_context(progress("Extracting", total))
+        extract_part = partial(worker.extract_part, advance=None if cluster.client else advance)
+        for result in cluster.map_on_devices(extract_part, tasks):
+            advance(result.images if cluster.client else 0)
+            failures += result.failures
+            written.update([result.name] if result.name else [])
+    for failure in failures[1:]:
+        say(failure)
+    if failures:
+        raise UserError(f"{failures[0]} ({len(failures):,} of {total:,} photos failed; the rest are cached)")
+    return info, written
+
+
+def _check_room(store: Location, needed: int) -> None:
+    if store.local:
+        existing = next(folder for folder in (store.local, *store.local.parents) if folder.exists())
+        free = shutil.disk_usage(existing).free
+        if needed > free:
+            raise UserError(
+                f"the features need about {decimal(needed)}, but {existing} has {decimal(free)} free; "
+                "make room, lower extract.grid, or point extract.cache to another disk"
+            )

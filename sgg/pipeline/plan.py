@@ -1,0 +1,128 @@
+"""Which images still need the network, how much room they will take, and how they are grouped into parts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sgg import boxes
+from sgg.cache.features import FeatureShape
+from sgg.cache.store import DETECTION_SETTINGS
+from sgg.config import BoxKind, ExtractSettings
+from sgg.datasets.prepared import Prepared
+from sgg.errors import UserError
+from sgg.fingerprints import DIGESTS, digest, find
+from sgg.scenes import SPLITS, Scenes
+from sgg.workspace import Workspace
+
+Keys = dict[BoxKind, np.ndarray]
+"""[images] digests for each kind of box."""
+
+_PART_BYTES = 128 * 2**20
+"""A part is put together in memory."""
+
+
+@dataclass(frozen=True)
+class _PhotoPaths(Sequence[str]):
+    """Made on demand, since a list of a million paths takes more memory than the rest of the plan."""
+
+    folder: str
+    names: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, image: Any) -> Any:
+        return os.path.join(self.folder, self.names[image].decode())  # noqa: PTH118 (pathlib doubles the time)
+
+
+def hash_photos(workspace: Workspace, prepared: Prepared) -> np.ndarray:
+    paths = _PhotoPaths(str(prepared.photos), prepared.scenes.names)
+    digests = workspace.file_digests(f"photos {prepared.photos}", paths)
+    missing = np.flatnonzero(digests == b"")
+    if len(missing):
+        raise UserError(
+            f"{len(missing):,} of {len(paths):,} photos are missing from {prepared.photos}, such as "
+            f"{prepared.scenes[missing[0]].name}; correct data.images, or set data.partial=true to use the rest"
+        )
+    return digests
+
+
+def shared_photos(scenes: Scenes, photos: np.ndarray) -> list[tuple[str, str]]:
+    """Pairs of images in different splits whose photos have the same bytes."""
+    first = find(photos, photos)
+    return [(scenes[first[i]].name, scenes[i].name) for i in np.flatnonzero(scenes.splits[first] != scenes.splits)]
+
+
+def image_keys(prepared: Prepared, photos: np.ndarray, settings: ExtractSettings) -> Keys:
+    """Everything that an entry depends on within its store."""
+    scenes = prepared.scenes
+
+    def photo(image: int) -> bytes:
+        return b"%b %b %d" % (photos[image], scenes.sizes[image].tobytes(), prepared.upright)
+
+    def annotated(image: int) -> str:
+        return digest(photo(image), scenes.boxes[scenes.box_offsets[image] : scenes.box_offsets[image + 1]])
+
+    keys: Keys = {"annotated": np.fromiter(map(annotated, range(len(scenes))), DIGESTS)}
+    if "detected" in settings.boxes:
+        training = digest(settings.model_dump(include=DETECTION_SETTINGS - {"eval_pairs"})).encode()
+        evaluation = digest(settings.model_dump(include=DETECTION_SETTINGS - {"train_pairs"})).encode()
+        detected = (
+            digest(training, bytes(key)) if split == SPLITS.index("train") else digest(evaluation, photo(image))
+            for image, (key, split) in enumerate(zip(keys["annotated"], scenes.splits, strict=True))
+        )
+        keys["detected"] = np.fromiter(detected, DIGESTS)
+    return keys
+
+
+def pending(keys: Keys, stored: np.ndarray) -> dict[BoxKind, np.ndarray]:
+    """[images] for each kind: whether the entry must be computed. Of images with one key, only the first is."""
+    return {kind: (find(own, stored) < 0) & (find(own, own) == np.arange(len(own))) for kind, own in keys.items()}
+
+
+def estimate_bytes(
+    scenes: Scenes, wanted: dict[BoxKind, np.ndarray], shape: FeatureShape, settings: ExtractSettings
+) -> np.ndarray:
+    """[images]: the uncompressed size of their wanted entries."""
+    value = np.dtype(settings.dtype).itemsize
+    box_bytes, union_bytes = shape.roi * value + 4 + shape.logits * 4, shape.union * value + 4
+    counts = np.diff(scenes.box_offsets)
+    pairs = counts * (counts - 1) // 2
+    size = wanted["annotated"] * (
+        counts * box_bytes + pairs * (6 + _distinct_share(scenes) * union_bytes) + union_bytes
+    )
+    if "detected" in wanted:
+        training, count = scenes.splits == SPLITS.index("train"), settings.detections
+        pairs = np.minimum(np.where(training, settings.train_pairs, settings.eval_pairs), count * (count - 1) // 2)
+        class_boxes = ~training * shape.class_boxes * shape.logits * 16
+        size += wanted["detected"] * (count * (box_bytes + 20 + class_boxes) + pairs * (6 + union_bytes) + union_bytes)
+    return size.astype(np.int64)
+
+
+def _distinct_share(scenes: Scenes) -> float:
+    """The share of pairs with a union of their own, on a few hundred images."""
+    distinct = pairs = 1
+    for image in range(0, len(scenes), max(1, len(scenes) // 300)):
+        own = scenes[image].boxes
+        first, second = np.triu_indices(len(own), 1)
+        distinct += len(np.unique(boxes.union(own[first], own[second]), axis=0))
+        pairs += len(first)
+    return distinct / pairs
+
+
+def group(scenes: Scenes, sizes: np.ndarray, part_size: int) -> list[np.ndarray]:
+    """The images of each new part. Photos of one shape go together, since only those can share a batch.
+
+    Whole groups taken away leave the others as they were, so a resumed run writes the parts of an undisturbed one.
+    """
+    images = np.flatnonzero(sizes)
+    images = images[np.argsort(scenes.sizes[images, 0] / scenes.sizes[images, 1], kind="stable")]
+    groups = []
+    while len(images):
+        count = max(1, int(np.searchsorted(np.cumsum(sizes[images[:part_size]]), _PART_BYTES, side="right")))
+        groups.append(images[:count])
+        images = images[count:]
+    return groups

@@ -1,0 +1,97 @@
+"""Extraction's Dask tasks. A worker loads its model once and keeps it for the following parts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from sgg.cache.features import FeatureShape, Precision
+from sgg.cache.location import Location
+from sgg.cache.parts import write_part
+from sgg.config import BoxKind
+from sgg.devices import pick_device
+from sgg.errors import UserError
+from sgg.pipeline.extractor import Extractor, Request
+from sgg.pipeline.weights import fingerprint
+from sgg.scenes import SPLITS, Scenes
+from sgg.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class PartTask:
+    workspace: Workspace
+    weights: str
+    """The fingerprint that the worker's own copy of the weights must have."""
+    parts: Location
+    photos: Path
+    upright: bool
+    scenes: Scenes
+    keys: list[dict[BoxKind, str]]
+    """For each of those scenes, the entries to compute."""
+    precision: Precision = "float32"
+
+    def requests(self) -> list[Request]:
+        return [
+            Request(
+                photo=self.photos / scene.name,
+                size=(int(scene.size[0]), int(scene.size[1])),
+                upright=self.upright,
+                boxes=scene.boxes,
+                annotated="annotated" in keys,
+                detected="detected" in keys,
+                training=SPLITS[self.scenes.splits[image]] == "train",
+            )
+            for image, keys in enumerate(self.keys)
+            for scene in [self.scenes[image]]
+        ]
+
+
+class PartResult(NamedTuple):
+    name: str | None
+    images: int
+    failures: list[str]
+
+
+_loaded: dict[tuple[str, str, str, str], Extractor] = {}
+
+
+def _identity(task: PartTask, device: str, precision: str) -> tuple[str, str, str, str]:
+    return task.weights, task.workspace.settings.extract.model_dump_json(), device, precision
+
+
+def _extractor(task: PartTask, device: str) -> Extractor:
+    identity = _identity(task, device, task.precision)
+    if identity not in _loaded:
+        unload()
+        if fingerprint(task.workspace) != task.weights:
+            raise UserError("a Dask worker has other weights than this machine; give every worker the same files")
+        settings = task.workspace.settings.extract
+        _loaded[identity] = Extractor(settings, task.workspace.weights_home, pick_device(device), task.precision)
+    return _loaded[identity]
+
+
+def unload() -> None:
+    _loaded.clear()
+
+
+def probe(task: PartTask, device: str) -> tuple[FeatureShape, Precision]:
+    """What a new store must record: the widths of its rows, and the precision that the first photos allow."""
+    extractor = _extractor(task, device)
+    unload()
+    precision = extractor.choose_precision(task.requests())
+    _loaded[_identity(task, device, precision)] = extractor
+    return extractor.shape, precision
+
+
+def extract_part(task: PartTask, device: str, advance: Callable[[int], None] | None = None) -> PartResult:
+    entries, failures = {}, []
+    for image, result in _extractor(task, device).run(task.requests()):
+        if isinstance(result, UserError):
+            failures.append(str(result))
+        else:
+            entries.update({(image, key): getattr(result, kind) for kind, key in task.keys[image].items()})
+        if advance:
+            advance(1)
+    in_order = {key: entries[image, key] for image, key in sorted(entries)}
+    name = write_part(task.parts, in_order, task.workspace.settings.extract.compressor) if entries else None
+    return PartResult(name, len(task.keys), failures)
