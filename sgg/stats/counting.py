@@ -1,0 +1,69 @@
+"""Counting classes and triples. Counts of different images add up, in any order, to the same integers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sgg import boxes, ragged
+from sgg.scenes import Scenes
+
+PAIR = 720_720
+"""The weight of one related pair, which its relations share. Every number up to 16 divides it."""
+
+
+def relation_ends(scenes: Scenes) -> np.ndarray:
+    """[relations, 2]: the rows of `scenes.boxes` that each relation joins."""
+    return scenes.relations[:, :2] + np.repeat(scenes.box_offsets[:-1], np.diff(scenes.relation_offsets))[:, None]
+
+
+def relation_shares(scenes: Scenes) -> np.ndarray:
+    """[relations]: the chance that training, which takes one relation for each ordered pair, takes this one."""
+    ends = relation_ends(scenes)
+    _, pair, rivals = np.unique(ends[:, 0] * len(scenes.boxes) + ends[:, 1], return_inverse=True, return_counts=True)
+    return 1 / rivals[pair]
+
+
+def marginals(triples: np.ndarray, weights: np.ndarray, classes: int, predicates: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two [classes, predicates] tables: the triples' weights by the subject's class, and by the object's."""
+    subjects, objects = (
+        np.bincount(triples[:, end] * predicates + triples[:, 2], weights, classes * predicates) for end in (0, 1)
+    )
+    return subjects.reshape(classes, predicates), objects.reshape(classes, predicates)
+
+
+@dataclass(frozen=True)
+class Counts:
+    classes: np.ndarray
+    """[classes] boxes."""
+    keys: np.ndarray
+    """[triples], sorted: (subject class, object class, predicate) as one number."""
+    rows: np.ndarray
+    """[triples]: relations, or for the background, overlapping pairs."""
+    weights: np.ndarray
+    """[triples]: related pairs, times `PAIR`."""
+
+    @classmethod
+    def of(cls, scenes: Scenes) -> "Counts":
+        classes, predicates = len(scenes.vocabulary.classes), len(scenes.vocabulary.predicates)
+        background = scenes.labels[_background_pairs(scenes)]
+        triples = np.concatenate([scenes.triples(np.arange(len(scenes))), np.pad(background, ((0, 0), (0, 1)))])
+        weights = np.pad(np.rint(relation_shares(scenes) * PAIR), (0, len(background)))
+        keys = np.ravel_multi_index(tuple(triples.T), (classes, classes, predicates))
+        return cls.total([cls(np.bincount(scenes.labels, minlength=classes), keys, np.ones(len(keys)), weights)])
+
+    @classmethod
+    def total(cls, counts: list["Counts"]) -> "Counts":
+        keys, position = np.unique(np.concatenate([count.keys for count in counts]), return_inverse=True)
+        rows = np.bincount(position, np.concatenate([count.rows for count in counts]))
+        weights = np.bincount(position, np.concatenate([count.weights for count in counts]))
+        classes = np.sum([count.classes for count in counts], axis=0)
+        return cls(classes, keys, rows.astype(np.int64), weights.astype(np.int64))
+
+
+def _background_pairs(scenes: Scenes) -> np.ndarray:
+    """Neural Motifs' background: the ordered pairs that overlap, or all of them in an image where none does."""
+    counts = np.diff(scenes.box_offsets)
+    pairs = ragged.ordered_pairs(counts)
+    image = ragged.owners(counts)[pairs[:, 0]]
+    overlap = boxes.intersection(scenes.boxes[pairs[:, 0]], scenes.boxes[pairs[:, 1]]) > 0
+    return pairs[overlap | (np.bincount(image, overlap, len(counts)) == 0)[image]]

@@ -1,0 +1,129 @@
+"""What `sgg stats` knows about the training split, and its one file."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+import orjson
+
+from sgg.cache.index import Index
+from sgg.datasets.prepared import Prepared
+from sgg.errors import UserError, check_format
+from sgg.fingerprints import digest
+from sgg.outputs import replacing, surviving
+from sgg.scenes import Vocabulary
+from sgg.workspace import Workspace
+
+FORMAT = 1
+FILE = "priors.npz"
+
+
+def normalised(counts: np.ndarray) -> np.ndarray:
+    """Rows that sum to 1; an empty row stays zero."""
+    total = counts.sum(-1, keepdims=True)
+    return np.divide(counts, total, out=np.zeros(counts.shape), where=total > 0)
+
+
+@dataclass(frozen=True)
+class Priors:
+    vocabulary: Vocabulary
+    inputs: dict[str, Any]
+    """The digests and settings that these were computed from."""
+    class_counts: np.ndarray
+    """[classes] boxes."""
+    triples: np.ndarray
+    """[triples, 3], sorted: subject class, object class, predicate. Predicate 0 counts overlapping pairs of boxes."""
+    triple_counts: np.ndarray
+    subject_counts: np.ndarray
+    """[classes, predicates]: relations by their subject's class, one for each related pair."""
+    object_counts: np.ndarray
+    label_vectors: np.ndarray
+    """[classes, dimensions] float32."""
+    sample: np.ndarray
+    """[pairs, 4]: image, subject, object and predicate of the class-balanced sample that K-means clustered."""
+    clusters: np.ndarray
+    """[pairs]: the predicate whose codeword each of those pairs belongs to."""
+
+    @cached_property
+    def predicate_counts(self) -> np.ndarray:
+        """[predicates], the background first."""
+        return np.bincount(self.triples[:, 2], self.triple_counts, len(self.vocabulary.predicates)).astype(np.int64)
+
+    @property
+    def seen_triples(self) -> np.ndarray:
+        return self.triples[self.triples[:, 2] > 0]
+
+    @cached_property
+    def pseudo_counts(self) -> np.ndarray:
+        """[predicates], added to every class pair: one background pair, and one pair spread as the marginal."""
+        return normalised(self.predicate_counts) + (np.arange(len(self.predicate_counts)) == 0)
+
+    def pair_counts(self, subject: int, object_: int) -> np.ndarray:
+        rows = (self.triples[:, 0] == subject) & (self.triples[:, 1] == object_)
+        return np.bincount(self.triples[rows, 2], self.triple_counts[rows], len(self.vocabulary.predicates))
+
+    def frequency(self, subject: int, object_: int) -> np.ndarray:
+        """[predicates]: P(predicate | class pair), background included. A rare pair backs off to the marginal."""
+        return normalised(self.pair_counts(subject, object_) + self.pseudo_counts)
+
+    def joint(self, subject: int, object_: int) -> np.ndarray:
+        """[predicates]: the normalised product of the two marginals (LANDMARK Eq. 15)."""
+        return normalised(normalised(self.subject_counts[subject]) * normalised(self.object_counts[object_]))
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.type is np.ndarray}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.vocabulary.to_json(), *self.arrays.values())
+
+    def save(self, path: Path) -> None:
+        about = orjson.dumps({"vocabulary": self.vocabulary.to_json(), "inputs": self.inputs})
+        with replacing(path) as temporary:
+            np.savez(temporary, format=FORMAT, about=about, **self.arrays)
+
+    @classmethod
+    def load(cls, path: Path, fix: str = "run `sgg stats`") -> "Priors":
+        try:
+            with np.load(path) as file:
+                check_format(file["format"].item(), FORMAT, path)
+                about = orjson.loads(file["about"].item())
+                arrays = {field.name: file[field.name] for field in fields(cls) if field.type is np.ndarray}
+        except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError, NotImplementedError):
+            raise UserError(f"{path} is missing or damaged; {fix}") from None
+        return cls(Vocabulary.from_json(about["vocabulary"]), about["inputs"], **arrays)
+
+
+def word_file_digest(workspace: Workspace) -> str | None:
+    """None where label vectors come from no file, or the file is gone."""
+    kind, _, name = workspace.settings.stats.words.partition(":")
+    if kind != "glove":
+        return None
+    return workspace.file_digests(f"words {name}", [workspace.input(name)])[0].decode() or None
+
+
+def inputs_of(workspace: Workspace, prepared: Prepared, index: Index | None) -> dict[str, Any]:
+    settings = workspace.settings.stats
+    return {
+        "annotations": prepared.digest,
+        "features": index and index.digest,
+        "stats settings": digest(settings.model_dump()),
+        "word vectors": word_file_digest(workspace),
+    }
+
+
+def load_priors(workspace: Workspace, prepared: Prepared, index: Index | None) -> Priors:
+    """The workspace's priors, refused if they were computed from anything else than what is there now."""
+    fix = f"run `{workspace.command('stats', 'data.', 'extract.', 'stats.')}`"
+    priors = Priors.load(surviving(workspace.folder / "priors") / FILE, fix)
+    current = inputs_of(workspace, prepared, index)
+    if current["word vectors"] is None:  # the priors hold all that training needs of a deleted file
+        del current["word vectors"]
+    for name, value in current.items():
+        if priors.inputs[name] != value:
+            raise UserError(f"priors/ was computed from other {name}; {fix}")
+    return priors
