@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,3 +18,19 @@ def test_data():
     if not folder.is_dir():
         pytest.skip(f"no test data at {folder}; set SGG_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def _small(tmp_path_factory):
+    from tests.small import build
+
+    return build(tmp_path_factory.mktemp("small"))
+
+
+@pytest.fixture
+def small(_small, tmp_path):
+    """A workspace of its own, with generated scenes, random features for both kinds of box, and priors."""
+    from sgg.workspace import Workspace
+
+    shutil.copytree(_small.folder, tmp_path / "small")
+    return Workspace.open(tmp_path / "small")

@@ -1,0 +1,57 @@
+"""A Transformer encoder over the objects of each image."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sgg.errors import UserError
+from sgg.trainer.graph import Layout
+
+
+def check_heads(width: int, heads: int, setting: str) -> None:
+    if width % heads:
+        raise UserError(f"{setting} is {heads}, which does not divide the width of {width}")
+
+
+def attend(projected: Tensor, graph: Layout, heads: int) -> Tensor:
+    """[objects, 3 * width] queries, keys and values to [objects, width]. Only this step sees empty slots."""
+    query, key, value = graph.by_image(projected).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    visible = graph.filled | ~graph.filled[:, :1]  # an image with no object would give a softmax over nothing
+    attended = F.scaled_dot_product_attention(query, key, value, visible[:, None, None])
+    return graph.packed(attended.transpose(1, 2)).flatten(1)
+
+
+class EncoderLayer(nn.Module):
+    """LANDMARK Eq. 8 to 11, or with `norm_first` off, the original order."""
+
+    def __init__(self, width: int, heads: int, dropout: float, norm_first: bool) -> None:
+        super().__init__()
+        self.heads, self.norm_first = heads, norm_first
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+        self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(True), nn.Linear(4 * width, width))
+        self.attention_norm = nn.LayerNorm(width)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.dropout = nn.Dropout(dropout)
+
+    def _attention(self, rows: Tensor, graph: Layout) -> Tensor:
+        return self.dropout(self.merge(attend(self.project(rows), graph, self.heads)))
+
+    def forward(self, rows: Tensor, graph: Layout) -> Tensor:
+        if self.norm_first:
+            rows = rows + self._attention(self.attention_norm(rows), graph)
+            return rows + self.dropout(self.feed_forward(self.feed_forward_norm(rows)))
+        rows = self.attention_norm(rows + self._attention(rows, graph))
+        return self.feed_forward_norm(rows + self.dropout(self.feed_forward(rows)))
+
+
+class ContextEncoder(nn.Module):
+    def __init__(self, width: int, layers: int, heads: int, dropout: float, norm_first: bool) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(width, heads, dropout, norm_first) for _ in range(layers))
+        self.norm = nn.LayerNorm(width) if norm_first else nn.Identity()
+
+    def forward(self, rows: Tensor, graph: Layout) -> Tensor:
+        """[objects, width] to the same."""
+        for layer in self.layers:
+            rows = layer(rows, graph)
+        return self.norm(rows)

@@ -1,0 +1,111 @@
+"""One batch, as the loader hands it to the model."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgg import ragged
+from sgg.trainer.graph import Layout, Targets
+
+
+@dataclass(frozen=True)
+class Batch:
+    layout: Layout
+    labels: Tensor | None = None
+    """[objects], in PredCls only."""
+    roi: Tensor | None = None
+    """[objects, ...] packed rows, as are `unions` and `scenes`."""
+    unions: Tensor | None = None
+    union_of: Tensor | None = None
+    """[pairs]: rows of `unions`."""
+    scenes: Tensor | None = None
+    logits: Tensor | None = None
+    """[objects, the detector's classes]."""
+    class_boxes: Tensor | None = None
+    targets: Targets | None = None
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
+        return _map(self, function)
+
+    def to(self, device: torch.device) -> "Batch":
+        return self.map(lambda tensor: tensor.to(device, non_blocking=True))
+
+    def tensors(self) -> list[Tensor]:
+        return list(_tensors(self))
+
+
+def _map(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if value is None or isinstance(value, Tensor):
+        return value if value is None else function(value)
+    return replace(value, **{name: _map(inner, function) for name, inner in vars(value).items()})
+
+
+def _tensors(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif value is not None:
+        for inner in vars(value).values():
+            yield from _tensors(inner)
+
+
+def padded(rows: np.ndarray, count: int, fill: float = 0) -> Tensor:
+    """The rows as a tensor, followed by as many rows of `fill` as make `count`."""
+    if count == len(rows):
+        return torch.from_numpy(np.require(rows, requirements=["C", "W"]))
+    result = np.empty((count, *rows.shape[1:]), rows.dtype)
+    result[: len(rows)], result[len(rows) :] = rows, fill
+    return torch.from_numpy(result)
+
+
+@dataclass(frozen=True)
+class Room:
+    """The rows of a batch, padding included."""
+
+    objects: int
+    pairs: int
+    unions: int
+    slots: int
+
+    def for_cpu(self) -> "Room":
+        """oneDNN compiles a kernel for each new shape and keeps it, so a little padding saves time and memory."""
+        return Room(
+            _round_up(self.objects + 1, 16), _round_up(self.pairs, 128), _round_up(self.unions, 128), self.slots
+        )
+
+    def for_gpu(self) -> "Room":
+        """Each shape is a CUDA graph, and padded rows cost a GPU little."""
+        pairs = _power_of_two(max(self.pairs, self.unions, 2048))
+        return Room(_power_of_two(max(self.objects + 1, 256)), pairs, pairs, _round_up(self.slots, 48))
+
+
+def _round_up(count: int, multiple: int) -> int:
+    multiple = max(multiple, _power_of_two(count) // 32)
+    return -(-count // multiple) * multiple
+
+
+def _power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def build_layout(boxes: np.ndarray, counts: np.ndarray, sizes: np.ndarray, pairs: np.ndarray, room: Room) -> Layout:
+    """Padded objects are in no slot, and padded pairs join the last of them to itself, so neither reaches the rest."""
+    image_of = ragged.owners(counts)
+    right_to_left = np.lexsort((-(boxes[:, 0] + boxes[:, 2]), image_of))
+    filled = np.arange(room.slots) < counts[:, None]
+    slots, slot_of = np.zeros(filled.shape, np.int64), np.empty(len(boxes), np.int64)
+    slots[filled] = right_to_left
+    slot_of[right_to_left] = np.flatnonzero(filled)
+    return Layout(
+        boxes=padded(boxes, room.objects),
+        sizes=padded(sizes[image_of].astype(np.float32), room.objects, 1),
+        image_of=padded(image_of, room.objects),
+        subjects=padded(pairs[:, 0], room.pairs, room.objects - 1),
+        objects=padded(pairs[:, 1], room.pairs, room.objects - 1),
+        slots=torch.from_numpy(slots),
+        filled=torch.from_numpy(filled),
+        slot_of=padded(slot_of, room.objects),
+    )

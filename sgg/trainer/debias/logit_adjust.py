@@ -1,0 +1,35 @@
+"""Post-hoc logit adjustment (Menon et al. 2021): divide each predicate's probability by its frequency."""
+
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from sgg.config import Section
+from sgg.trainer.components import Debias, Setup
+
+
+class LogitAdjustment(Debias):
+    class Settings(Section):
+        """At test time, shift each predicate's logit against its frequency."""
+
+        tau: Annotated[float, Field(ge=0)] = 0.5
+        """The shift is tau * log(frequency)."""
+
+    test_time = True
+    needs_learning = False
+    shift: Tensor
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        counts = torch.tensor(setup.priors.predicate_counts[1:]).float()
+        # A predicate that training never saw has no evidence to amplify.
+        counts = torch.where(counts > 0, counts, counts.max())
+        self.register_buffer("shift", settings.tau * counts.log(), persistent=False)
+
+    def adjust(self, logits: Tensor) -> Tensor:
+        """Only the choice among predicates changes. A pair stays as likely to be related as it was."""
+        background, predicates = logits[:, :1], logits[:, 1:]
+        shifted = (predicates - self.shift).log_softmax(1) + predicates.logsumexp(1, keepdim=True)
+        return torch.cat([background, shifted], dim=1)

@@ -1,0 +1,38 @@
+"""Drawings of evaluated images: the annotation beside each model's best triples."""
+
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+import numpy as np
+from PIL.Image import Image
+
+from sgg.datasets.prepared import Prepared
+from sgg.drawing import draw_comparison
+from sgg.evaluation.export import graph_record
+from sgg.evaluation.ranking import top_triples
+from sgg.photos import load_photo
+from sgg.records import to_record
+from sgg.scenes import Split
+from sgg.trainer.restore import LoadedRun
+
+
+def example_images(prepared: Prepared, split: Split, count: int) -> np.ndarray:
+    """The split's first images with a relation and a photo. No result has a say in the choice."""
+    scenes = prepared.scenes
+    related = (image for image in scenes.images(split) if len(scenes[image].relations))
+    return np.fromiter(islice((i for i in related if (prepared.photos / scenes[i].name).is_file()), count), np.int64)
+
+
+def draw_examples(models: Mapping[str, LoadedRun], images: np.ndarray) -> Iterator[tuple[int, Image]]:
+    """Each model shows as many triples as are annotated, between 3 and 20."""
+    prepared = next(iter(models.values())).prepared
+    vocabulary = prepared.scenes.vocabulary
+    for image in images.tolist():
+        scene = prepared.scenes[image]
+        panels = {"Annotation": to_record(scene, vocabulary)}
+        for title, model in models.items():
+            for _, prediction in model.predict(np.array([image])):
+                triples = top_triples(prediction, vocabulary.predicates, min(max(len(scene.relations), 3), 20))
+                panels[title] = graph_record(prediction, triples, vocabulary, scene.name, scene.size)
+        photo = load_photo(prepared.photos / scene.name, prepared.upright)
+        yield image, draw_comparison(photo, panels, panels["Annotation"])

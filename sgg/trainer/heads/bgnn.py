@@ -1,0 +1,136 @@
+"""Li et al. 2021, "Bipartite Graph Network with Adaptive Message Passing for Unbiased Scene Graph Generation"."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sgg.config import Count, Section, Share
+from sgg.trainer.components import Head, HeadOutput, Setup
+from sgg.trainer.ends import EndsLinear
+from sgg.trainer.geometry import BoxEmbedding, box_numbers
+from sgg.trainer.graph import Graph, Targets
+
+_LEAST_CONFIDENCE = 0.06
+_LEAST_OBJECT_SCORE = 0.03
+
+
+class Confidence(nn.Module):
+    """Relationship confidence estimation: a logit for each predicate, and one for there being any."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        width = setup.width
+        self.words, self.box = setup.label_table(), BoxEmbedding()
+        self.visual = nn.Linear(width, width)
+        self.ends = EndsLinear(self.words.embedding_dim + BoxEmbedding.WIDTH, width)
+        self.predicates = nn.Sequential(
+            *(nn.LayerNorm(2 * width), nn.ReLU(True), nn.Linear(2 * width, width)),
+            *(nn.LayerNorm(width), nn.ReLU(True), nn.Linear(width, setup.predicates - 1)),
+        )
+        self.related = nn.Linear(setup.predicates - 1, 1)
+        nn.init.constant_(self.related.bias, -1.5)  # starts the gate on its slope, where it has a gradient
+
+    def forward(self, edges: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
+        own = [self.box(box_numbers(graph.boxes, graph.sizes)), graph.probabilities @ self.words.weight]
+        inputs = [self.visual(edges.detach().relu()), self.ends(torch.cat(own, dim=1).relu(), graph)]
+        predicates = self.predicates(torch.cat(inputs, dim=1))
+        return predicates.float(), self.related(predicates).float()
+
+
+def _focal(logits: Tensor, labels: Tensor) -> Tensor:
+    entropy = F.binary_cross_entropy_with_logits(logits, labels.float(), reduction="none")
+    return (0.2 * (1 - (-entropy).exp()) ** 2 * entropy).sum(1)
+
+
+def confidence_loss(predicates: Tensor, related: Tensor, targets: Targets) -> Tensor:
+    wanted = targets.predicates[:, None]
+    binary = (_focal(related, wanted > 0) * (targets.predicates >= 0)).sum()
+    multi = targets.mean(_focal(predicates, wanted == torch.arange(1, predicates.shape[1] + 1, device=wanted.device)))
+    return (0.8 * binary + 0.2 * multi) / ((wanted > 0).sum() + 1)
+
+
+class Gate(nn.Sequential):
+    """[pairs, 1]: how much of the source the target takes."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(nn.LayerNorm(2 * width), nn.ReLU(True), nn.Linear(2 * width, width // 4), nn.Sigmoid())
+
+    def forward(self, both: Tensor) -> Tensor:
+        return super().forward(both).mean(1, keepdim=True)
+
+
+class Update(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.message, self.own = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+
+    def forward(self, message: Tensor, state: Tensor) -> Tensor:
+        return self.message(message.relu()) + self.own(state.relu())
+
+
+class Step(nn.Module):
+    """One exchange between nodes and edges, both from the old states. The last one has no nodes to update."""
+
+    def __init__(self, width: int, updates_nodes: bool) -> None:
+        super().__init__()
+        self.edge_gates = nn.ModuleList(Gate(width) for _ in range(2))
+        self.edge_update = Update(width)
+        self.node_gates = nn.ModuleList(Gate(width) for _ in range(2 * updates_nodes))
+        self.node_update = Update(width) if updates_nodes else None
+
+    def forward(
+        self, nodes: Tensor, edges: Tensor, gamma: Tensor, trusted: Tensor, graph: Graph
+    ) -> tuple[Tensor, Tensor]:
+        to_edges, to_nodes = [], []
+        for role, ends in enumerate((graph.subjects, graph.objects)):
+            at_ends = nodes.index_select(0, ends)
+            both = torch.cat([at_ends, edges], dim=1)
+            to_edges.append(self.edge_gates[role](both) / 2 * at_ends)
+            if self.node_update:
+                weight = (gamma * self.node_gates[role](both)).to(edges.dtype)
+                speakers = graph.sum_at(ends, gamma > 1e-4).clamp(min=1)
+                to_nodes.append(graph.sum_at(ends, weight * edges) / (2 * speakers))
+        edges = torch.addcmul(edges, trusted, self.edge_update(to_edges[0] + to_edges[1], edges))
+        return nodes + self.node_update(to_nodes[0] + to_nodes[1], nodes) if self.node_update else nodes, edges
+
+
+class Bgnn(Head):
+    class Settings(Section):
+        """BGNN: message passing that each pair's estimated confidence gates."""
+
+        rounds: Count = 3
+        """Confidence estimates, each followed by message passing from the start."""
+        steps: Count = 3
+        """Exchanges in a round."""
+        warmup: Share = 0.4
+        """The share of the first epoch in which only the confidence and the classifier learn."""
+
+    allows_padding = True
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        width = setup.width
+        self.warmup = int(settings.warmup * setup.epoch_steps)
+        self.node_input, self.edge_input = nn.Linear(width, width), nn.Linear(width, width)
+        self.confidences = nn.ModuleList(Confidence(setup) for _ in range(settings.rounds))
+        self.steps = nn.ModuleList(Step(width, step < settings.steps - 1) for step in range(settings.steps))
+        self.slope = nn.Parameter(torch.tensor(3.12))
+
+    def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
+        first_nodes, first_edges = self.node_input(objects).relu(), self.edge_input(pairs).relu()
+        sure = graph.probabilities.gather(1, graph.labels[:, None]) > _LEAST_OBJECT_SCORE
+        trusted = graph.at_subjects(sure) & graph.at_objects(sure)
+        if graph.targets is not None:
+            trusted = trusted & (graph.targets.step >= self.warmup)
+        edges, losses = pairs, []
+        for confidence in self.confidences:
+            predicates, related = confidence(edges, graph)
+            if graph.targets is not None:
+                losses.append(confidence_loss(predicates, related, graph.targets))
+            gamma = (self.slope * (related.sigmoid() - _LEAST_CONFIDENCE)).clamp(0, 1)
+            nodes, edges = first_nodes, first_edges
+            # The next round detaches these edges, so only the last round needs a gradient.
+            with torch.set_grad_enabled(torch.is_grad_enabled() and confidence is self.confidences[-1]):
+                for step in self.steps:
+                    nodes, edges = step(nodes, edges, gamma, trusted.to(edges.dtype), graph)
+        return HeadOutput(edges, {"confidence": torch.stack(losses).sum()} if losses else {})

@@ -1,0 +1,20 @@
+"""The frequency baseline of Zellers et al. 2018, "Neural Motifs": the bias alone."""
+
+from torch import Tensor
+
+from sgg.config import Section
+from sgg.trainer.components import Head, HeadOutput, Setup
+from sgg.trainer.graph import Graph
+
+
+class Freq(Head):
+    learned = False
+    classifies = True
+    allows_padding = True
+
+    def __init__(self, settings: Section, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.pair_width = setup.predicates
+
+    def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
+        return HeadOutput(graph.boxes.new_zeros(len(pairs), self.pair_width))

@@ -1,0 +1,103 @@
+"""Zellers et al. 2018, "Neural Motifs": LSTMs over the objects, and a decoder that labels them one by one."""
+
+import torch
+from torch import Tensor, nn
+
+from sgg.config import Count, Dropout, Section
+from sgg.trainer.components import Head, HeadOutput, Setup
+from sgg.trainer.ends import EndsLinear
+from sgg.trainer.graph import Graph
+
+
+class BiLstm(nn.Module):
+    """Each direction starts at an image's own first or last object, so empty slots come last and reach nothing."""
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        inputs = [width] + [2 * width] * (layers - 1)
+        self.forwards = nn.ModuleList(nn.LSTM(size, width, batch_first=True) for size in inputs)
+        self.backwards = nn.ModuleList(nn.LSTM(size, width, batch_first=True) for size in inputs)
+        self.merge = nn.Linear(2 * width, width)
+
+    def forward(self, rows: Tensor, graph: Graph) -> Tensor:
+        images, slots = graph.slots.shape
+        position = torch.arange(slots, device=rows.device)
+        mirrored = torch.where(graph.filled, graph.filled.sum(1, keepdim=True) - 1 - position, position)
+        mirror = (mirrored + slots * torch.arange(images, device=rows.device)[:, None]).flatten()
+
+        def reverse(by_image: Tensor) -> Tensor:
+            return by_image.flatten(0, 1).index_select(0, mirror).view_as(by_image)
+
+        states = graph.by_image(rows).float()
+        # Autocast would run cuDNN's LSTM in float16, whose gradients underflow.
+        with torch.autocast("cuda", enabled=False):
+            for forward, backward in zip(self.forwards, self.backwards, strict=True):
+                states = torch.cat([forward(states)[0], reverse(backward(reverse(states))[0].contiguous())], dim=2)
+        return self.merge(graph.packed(states))
+
+
+class LabelDecoder(nn.Module):
+    """A highway LSTM that is fed the previous label: the annotated one in training, else its own best."""
+
+    def __init__(self, setup: Setup, dropout: float) -> None:
+        super().__init__()
+        width = setup.width
+        self.words = setup.label_table()  # the background's row starts the sequence
+        self.from_object = nn.Linear(2 * width, 6 * width)
+        self.from_word = nn.Linear(self.words.embedding_dim, 6 * width, bias=False)
+        self.from_state = nn.Linear(width, 5 * width, bias=False)
+        self.dropout = nn.Dropout(dropout)
+        self.label = nn.Linear(width, setup.classes)
+
+    def forward(self, rows: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
+        """[objects, 2 * width] to logits and the labels that were fed back."""
+        inputs, words = graph.by_image(self.from_object(rows)), self.from_word(self.words.weight)
+        annotated = None if graph.targets is None else graph.by_image(graph.targets.labels)
+        state = cell = inputs.new_zeros(len(inputs), self.label.in_features)
+        mask = self.dropout(torch.ones_like(state))  # one for the whole sequence
+        label = torch.zeros_like(graph.slots[:, 0])
+        logits, labels = [], []
+        for position, own in enumerate(inputs.unbind(1)):
+            gates, path = (own + words.index_select(0, label)).split([5 * state.shape[1], state.shape[1]], dim=1)
+            enter, forget, leave, highway, candidate = (gates + self.from_state(state)).chunk(5, dim=1)
+            cell = forget.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
+            state = torch.lerp(path, leave.sigmoid() * cell.tanh(), highway.sigmoid()) * mask
+            logits.append(self.label(state))
+            label = logits[-1][:, 1:].argmax(1) + 1
+            if annotated is not None:
+                label = torch.where(annotated[:, position] > 0, annotated[:, position], label)
+            labels.append(label)
+        return graph.packed(torch.stack(logits, 1)), graph.packed(torch.stack(labels, 1))
+
+
+class Motifs(Head):
+    class Settings(Section):
+        """Neural Motifs: bidirectional LSTMs over an image's objects, from right to left."""
+
+        object_layers: Count = 1
+        """Layers of the object context."""
+        edge_layers: Count = 1
+        """Layers of the edge context."""
+        dropout: Dropout = 0.2
+        """Dropout on the label decoder's state."""
+
+    allows_padding = True
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        width = setup.width
+        self.object_context = BiLstm(width, settings.object_layers)
+        self.decoder = LabelDecoder(setup, settings.dropout) if setup.learns_labels else None
+        self.words = setup.label_table()
+        self.edge_input = nn.Linear(2 * width + self.words.embedding_dim, width)
+        self.edge_context = BiLstm(width, settings.edge_layers)
+        self.norm = nn.LayerNorm(width)
+        self.ends = EndsLinear(width, width)
+
+    def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
+        context = torch.cat([objects, self.object_context(objects, graph)], dim=1)
+        logits, labels = self.decoder(context, graph) if self.decoder else (None, graph.labels)
+        if logits is not None and graph.targets is None:
+            labels = graph.decide(logits)
+        edges = self.edge_context(self.edge_input(torch.cat([context, self.words(labels)], dim=1)), graph)
+        return HeadOutput(self.ends(self.norm(edges), graph) * pairs, object_logits=logits, labels=labels)

@@ -1,0 +1,35 @@
+"""The baseline of He et al. 2020, "Learning from the Scene and Borrowing from the Rich" (Eq. 4)."""
+
+import torch
+from torch import Tensor, nn
+
+from sgg.config import Count, Section
+from sgg.trainer.components import Head, HeadOutput, Setup
+from sgg.trainer.geometry import area, corners_within
+from sgg.trainer.graph import Graph
+
+
+class Product(Head):
+    class Settings(Section):
+        """He et al.'s baseline: subject x union x object, beside their relative position."""
+
+        spatial_width: Count = 256
+        """The width of the relative spatial feature."""
+
+    allows_padding = True
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.subject = nn.Linear(setup.width, setup.width)
+        self.object = nn.Linear(setup.width, setup.width)
+        for role in (self.subject, self.object):
+            nn.init.ones_(role.bias)  # a product of factors near zero would pass no gradient
+        self.spatial = nn.Sequential(nn.Linear(5, settings.spatial_width), nn.ReLU(True))
+        self.pair_width = setup.width + settings.spatial_width
+
+    def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
+        product = graph.at_subjects(self.subject(objects)) * pairs * graph.at_objects(self.object(objects))
+        first, second = graph.at_subjects(graph.boxes), graph.at_objects(graph.boxes)
+        # Both ratios are unbounded, so they are compressed.
+        spatial = torch.cat([corners_within(second, first).asinh(), (area(second) / area(first)).log()[:, None]], dim=1)
+        return HeadOutput(torch.cat([product.tanh(), self.spatial(spatial)], dim=1))

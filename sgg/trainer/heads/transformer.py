@@ -1,0 +1,52 @@
+"""The Transformer head of Tang's Scene-Graph-Benchmark: Neural Motifs with attention for its two LSTMs."""
+
+import torch
+from torch import Tensor, nn
+
+from sgg.config import Count, Dropout, Section, TrainSettings
+from sgg.trainer.attention import ContextEncoder, check_heads
+from sgg.trainer.components import Head, HeadOutput, Setup
+from sgg.trainer.ends import EndsLinear
+from sgg.trainer.graph import Graph
+
+
+class Transformer(Head):
+    class Settings(Section):
+        """Attention over an image's objects, for their labels and then for their relations."""
+
+        object_layers: Count = 4
+        """Layers of the object context."""
+        edge_layers: Count = 2
+        """Layers of the edge context."""
+        heads: Count = 8
+        """Attention heads."""
+        dropout: Dropout = 0.1
+        """Dropout on each sub-layer's output."""
+        norm_first: bool = True
+        """Normalise before each sub-layer; false normalises after it, as the reference does."""
+
+    allows_padding = True
+
+    @classmethod
+    def complete(cls, settings: Settings, train: TrainSettings) -> Settings:
+        check_heads(train.width, settings.heads, "train.transformer.heads")
+        return settings
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        width, layer = setup.width, (settings.heads, settings.dropout, settings.norm_first)
+        self.object_context = ContextEncoder(width, settings.object_layers, *layer)
+        self.label = nn.Linear(width, setup.classes) if setup.learns_labels else None
+        self.words = setup.label_table()
+        self.edge_input = nn.Linear(2 * width + self.words.embedding_dim, width)
+        self.edge_context = ContextEncoder(width, settings.edge_layers, *layer)
+        self.gated = EndsLinear(width, width)
+        self.direct = EndsLinear(width, width)
+
+    def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
+        context = self.object_context(objects, graph)
+        logits = self.label(context) if self.label else None
+        labels = graph.labels if logits is None else graph.decide(logits)
+        edges = self.edge_context(self.edge_input(torch.cat([objects, context, self.words(labels)], dim=1)), graph)
+        pairs = torch.addcmul(self.direct(edges, graph), self.gated(edges, graph), pairs)
+        return HeadOutput(pairs, object_logits=logits, labels=labels)

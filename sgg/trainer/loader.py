@@ -1,0 +1,113 @@
+"""Batches from the cache, built ahead on a thread."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+
+from sgg import ragged
+from sgg.cache.index import Index
+from sgg.cache.reader import Reader
+from sgg.config import TrainSettings
+from sgg.scenes import Scenes
+from sgg.stats.counting import relation_ends
+from sgg.trainer.batch import Batch, padded
+from sgg.trainer.candidates import Candidates
+from sgg.trainer.graph import IGNORED, Targets
+from sgg.trainer.sampling import Matches, one_relation_a_pair, sample_pairs
+from sgg.trainer.schedule import Schedule
+
+Item = TypeVar("Item")
+Built = TypeVar("Built")
+
+_EVALUATION_PAIRS = 8192
+"""An evaluation batch ends at this many pairs, which bounds its memory."""
+
+
+def prefetched(build: Callable[[Item], Built], items: Iterable[Item], ahead: int = 4) -> Iterator[Built]:
+    """`map`, a few items ahead. Threads, because tensorstore does not survive a fork."""
+    with ThreadPoolExecutor(1) as pool:
+        pending: deque[Future[Built]] = deque()
+        for item in items:
+            pending.append(pool.submit(build, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+class Unlabelled(NamedTuple):
+    """A batch with all pairs of its images, and no targets."""
+
+    images: np.ndarray
+    candidates: Candidates
+    batch: Batch
+
+
+class Loader:
+    def __init__(self, scenes: Scenes, index: Index | None, settings: TrainSettings, detected: bool) -> None:
+        self.scenes, self.settings, self.detected = scenes, settings, detected
+        self.reader = Reader(index) if index else None
+        self._arrays = {"roi", "union", "pairs"}
+        if settings.task != "predcls":
+            self._arrays |= {"logits", "detections", "class_boxes"}
+
+    def candidates(self, images: np.ndarray, scenes: Scenes) -> Candidates:
+        """`scenes` are those images."""
+        counts = np.diff(scenes.box_offsets)
+        if self.reader is None:
+            return Candidates(scenes.sizes, counts, scenes.boxes, ragged.ordered_pairs(counts))
+        features = self.reader.read(images, self._arrays)
+        boxes = features.detections.reshape(-1, 5)[:, :4] if self.detected else scenes.boxes
+        counts, unions, pairs = (self.reader.counts(images, name) for name in ("roi", "union", "pairs"))
+        return Candidates.of(scenes.sizes, counts, boxes, features, unions, pairs)
+
+    def _given_labels(self, scenes: Scenes) -> np.ndarray | None:
+        return scenes.labels if self.settings.task == "predcls" else None
+
+    def training_batch(self, schedule: Schedule, step: int, pad: str | None = None) -> Batch:
+        """The same batch for the same step, wherever training was resumed."""
+        images, rng = schedule.images_at(step), schedule.generator(step)
+        scenes = self.scenes.take(images)
+        found = self.candidates(images, scenes)
+        matches = Matches.of_detections(scenes, found) if self.detected else Matches.identity(scenes)
+        relations = one_relation_a_pair(scenes, rng)
+        predicates = schedule.targets(images, scenes.relations[:, 2], rng)[relations]
+        chosen, targets = sample_pairs(found, matches, relation_ends(scenes)[relations], predicates, self.settings, rng)
+        batch = found.batch(self._given_labels(scenes), chosen, pad)
+        present = np.zeros((len(images), len(scenes.vocabulary.classes)), np.float32)
+        present[ragged.owners(np.diff(scenes.box_offsets)), scenes.labels] = 1
+        return replace(
+            batch,
+            targets=Targets(
+                labels=padded(matches.labels.astype(np.int64), len(batch.layout.boxes), IGNORED),
+                predicates=padded(targets, len(batch.layout.subjects), IGNORED),
+                present=torch.from_numpy(present),
+                step=torch.tensor(step),
+            ),
+        )
+
+    def unlabelled(self, images: np.ndarray, batch_size: int) -> Iterator[Unlabelled]:
+        """Batches of the images that have a box."""
+        if self.reader:
+            counts, pairs = self.reader.counts(images, "roi"), 2 * self.reader.counts(images, "pairs")
+        else:
+            counts = np.diff(self.scenes.box_offsets)[images]
+            pairs = counts * (counts - 1)
+        images, pairs = images[counts > 0], pairs[counts > 0]
+
+        def groups(start: int = 0) -> Iterator[np.ndarray]:
+            while start < len(images):
+                fitting = np.searchsorted(np.cumsum(pairs[start : start + batch_size]), _EVALUATION_PAIRS, "right")
+                yield images[start : (start := start + max(1, int(fitting)))]
+
+        def build(group: np.ndarray) -> Unlabelled:
+            scenes = self.scenes.take(group)
+            found = self.candidates(group, scenes)
+            return Unlabelled(group, found, found.batch(self._given_labels(scenes)))
+
+        return prefetched(build, groups())

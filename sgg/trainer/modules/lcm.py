@@ -1,0 +1,49 @@
+"""LANDMARK's Language Context Module (Chang et al. 2023, Eq. 6 to 11)."""
+
+import torch
+from torch import Tensor, nn
+
+from sgg.config import Count, Dropout, Section, TrainSettings
+from sgg.trainer.attention import ContextEncoder, check_heads
+from sgg.trainer.components import Module, Setup, Trace
+from sgg.trainer.geometry import BoxEmbedding, box_numbers
+from sgg.trainer.graph import Graph
+
+
+class LanguageContext(Module):
+    class Settings(Section):
+        """LCM: a Transformer over an image's labels and boxes, added to its objects."""
+
+        width: Count | None = None
+        """null follows train.width; the paper has 512."""
+        layers: Count = 4
+        """Encoder layers."""
+        heads: Count = 8
+        """Attention heads."""
+        dropout: Dropout = 0.1
+        """Dropout on each sub-layer's output."""
+        norm_first: bool = True
+        """Normalise before each sub-layer, as the paper does; false normalises after it, as its code does."""
+
+    allows_padding = True
+
+    @classmethod
+    def complete(cls, settings: Settings, train: TrainSettings) -> Settings:
+        width = settings.width or train.width
+        check_heads(width, settings.heads, "train.lcm.heads")
+        return settings.model_copy(update={"width": width})
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        assert settings.width
+        self.words, self.box = setup.label_table(), BoxEmbedding()
+        self.token = nn.Linear(self.words.embedding_dim + BoxEmbedding.WIDTH, settings.width)
+        self.context = ContextEncoder(
+            settings.width, settings.layers, settings.heads, settings.dropout, settings.norm_first
+        )
+        # Concatenating the context before a linear layer is adding its projection after it.
+        self.project = nn.Linear(settings.width, setup.width, bias=False)
+
+    def refine_objects(self, objects: Tensor, graph: Graph, trace: Trace) -> Tensor:
+        tokens = self.token(torch.cat([self.words(graph.labels), self.box(box_numbers(graph.boxes, graph.sizes))], 1))
+        return objects + self.project(self.context(tokens, graph))

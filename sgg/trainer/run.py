@@ -1,0 +1,109 @@
+"""The run folder: all that evaluating or predicting needs, with no path of the machine that trained it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from sgg.cache.location import Location
+from sgg.cache.store import StoreInfo
+from sgg.config import ExtractSettings, TrainSettings
+from sgg.errors import UserError, check_format
+from sgg.fingerprints import digest
+from sgg.outputs import replacing, surviving, write_json
+from sgg.stats.priors import FILE as PRIORS
+from sgg.stats.priors import Priors
+from sgg.workspace import Workspace
+
+FORMAT = 1
+MAIN = "main"
+CELLS = "cells"
+"""The folder under `runs/` for the runs of studies."""
+
+_WEIGHTS = "weights.safetensors"
+
+
+class RunInfo(BaseModel):
+    format: int = FORMAT
+    fingerprint: str
+    train: TrainSettings
+    extract: ExtractSettings
+    """With the last component of each path."""
+    store: StoreInfo | None
+    upright: bool
+    annotations: str
+    index_name: str | None
+    index: str | None
+    code: dict[str, str]
+    params: dict[str, str]
+    """The digests of the sections of `params.yaml` at the time."""
+    weights: str = ""
+    priors: str = ""
+    epoch_steps: int
+    best_epoch: int
+    parameters: int
+
+    @property
+    def features(self) -> str:
+        """For the caption of a table."""
+        sources = [source for source in (self.extract.backbone, self.extract.detector) if source]
+        grid = self.extract.grid
+        return f"{' with '.join(sources)}, {grid} x {grid}, {self.extract.dtype}" if sources else "no photos"
+
+
+def run_folder(workspace: Workspace, name: str) -> Path:
+    if not re.fullmatch(rf"({CELLS}/)?\w[\w.+=,-]{{0,99}}", name) or name == CELLS:
+        raise UserError(f"{name!r} cannot name a run; use letters, digits and _ . + = , - but not {CELLS}")
+    return workspace.folder / "runs" / name
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    info: RunInfo
+
+    @classmethod
+    def exists(cls, folder: Path) -> bool:
+        return (surviving(folder) / "model" / "run.json").exists()
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not cls.exists(folder):
+            raise UserError(f"{folder} holds no finished run; `sgg train` makes one")
+        folder = surviving(folder)
+        path = folder / "model" / "run.json"
+        if (values := Location(path.resolve().as_posix()).read_sealed()) is None:
+            raise UserError(f"{path} is damaged or was edited; restore it, or train again")
+        check_format(values.get("format"), FORMAT, path)
+        return cls(folder, RunInfo.model_validate(values))
+
+    @classmethod
+    def save(cls, folder: Path, info: RunInfo, weights: bytes, priors: Priors) -> None:
+        priors.save(folder / "model" / PRIORS)
+        write_json(folder / "model" / "vocabulary.json", priors.vocabulary.to_json())
+        with replacing(folder / "model" / _WEIGHTS) as temporary:
+            temporary.write_bytes(weights)
+        values = info.model_dump(mode="json") | {"weights": digest(weights), "priors": priors.digest}
+        Location((folder / "model" / "run.json").as_posix()).write_sealed(values, indent=True)
+
+    @cached_property
+    def priors(self) -> Priors:
+        priors = Priors.load(path := self.folder / "model" / PRIORS, "restore it, or train again")
+        if priors.digest != self.info.priors:
+            raise UserError(f"{path} is another run's; restore it, or train again")
+        return priors
+
+    @property
+    def weights_path(self) -> Path:
+        return self.folder / "model" / _WEIGHTS
+
+    def weights(self) -> bytes:
+        """The safetensors file."""
+        data = self.weights_path.read_bytes() if self.weights_path.exists() else b""
+        if digest(data) != self.info.weights:
+            raise UserError(
+                f"{self.weights_path} is damaged, or of another head or setting; restore it, or train again"
+            )
+        return data

@@ -1,0 +1,87 @@
+"""`sgg train`: fit a run beside its folder, and put it in place once it is whole."""
+
+import re
+import shutil
+from pathlib import Path, PureWindowsPath
+
+import pandas as pd
+import safetensors.torch
+
+from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, SOURCE_SETTINGS
+from sgg.config import ExtractSettings
+from sgg.console import say
+from sgg.devices import pick_device
+from sgg.errors import UserError
+from sgg.fingerprints import digest
+from sgg.outputs import exclusive, replace_folder
+from sgg.tables import write_csv
+from sgg.trainer.job import Job
+from sgg.trainer.loop import fit
+from sgg.trainer.recipe import idle_sections
+from sgg.trainer.run import MAIN, Run, RunInfo, run_folder
+from sgg.workspace import Workspace
+
+_DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS
+
+
+def train(workspace: Workspace, name: str = MAIN, force: bool = False) -> Run:
+    """`main` is the working run, and is replaced. Any other finished run needs `force`."""
+    folder = run_folder(workspace, name)
+    for section in idle_sections(workspace.settings.train, workspace.overrides):
+        say(f"train.{section} has no effect on this run, since {section} is not chosen")
+    with exclusive(folder):
+        if name != MAIN and not force and Run.exists(folder):
+            raise UserError(f"{folder} holds a finished run; choose another --name, or replace it with --force")
+        return train_job(Job.of(workspace), folder, workspace.settings.device)
+
+
+def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
+    """The caller holds the folder's lock."""
+    work = folder.with_name(f".{folder.name}.partial")
+    for leftover in work.glob(".*"):  # half a checkpoint
+        leftover.unlink()
+    params = params_digests(job.workspace)
+    model, history = fit(job, pick_device(device), work / "checkpoint.pt", quiet)
+    index = job.index
+    info = RunInfo(
+        fingerprint=job.fingerprint,
+        train=job.recipe.train,
+        extract=portable(job.workspace.settings.extract),
+        store=index and index.info,
+        upright=job.prepared.upright,
+        annotations=job.prepared.digest,
+        index_name=index and index.name,
+        index=index and index.digest,
+        code=job.code,
+        params=params,
+        epoch_steps=job.schedule.epoch_steps,
+        best_epoch=history.best_epoch,
+        parameters=sum(parameter.numel() for parameter in model.parameters()),
+    )
+    shutil.rmtree(work / "run", ignore_errors=True)
+    # Copies, because safetensors refuses a layer that two modules share.
+    weights = safetensors.torch.save({name: value.to("cpu", copy=True) for name, value in model.state_dict().items()})
+    Run.save(work / "run", info, weights, job.priors)
+    write_csv(pd.DataFrame(history.curves), work / "run" / "curves.csv")
+    replace_folder(work / "run", folder)
+    shutil.rmtree(work)
+    return Run.open(folder)
+
+
+def params_digests(workspace: Workspace) -> dict[str, str]:
+    """Of `params.yaml` itself, without overrides."""
+    settings = Workspace.open(workspace.folder).settings
+    return {
+        "extract": digest(settings.extract.model_dump(include=_DECISIVE)),
+        "stats": digest(settings.stats.model_dump()),
+        "train": digest(settings.train.model_dump()),
+    }
+
+
+def portable(settings: ExtractSettings) -> ExtractSettings:
+    values = settings.model_dump(include=_DECISIVE | {"boxes"})
+    for key in SOURCE_SETTINGS:
+        kind, path = re.fullmatch(r"(hf:|detectron2:|maskrcnn:|)(.*)", values[key] or "", re.S).groups()  # type: ignore[union-attr]
+        if PureWindowsPath(path).anchor or path.startswith("~"):
+            values[key] = kind + PureWindowsPath(path).name
+    return ExtractSettings.model_validate(values)

@@ -1,0 +1,62 @@
+"""A small generated workspace, and ways to run models on it."""
+
+import numpy as np
+import torch
+
+from benchmarks.generated import make_workspace, random_scenes, write_cache
+from sgg.cache.features import FeatureShape
+from sgg.stats.compute import compute_stats
+from sgg.trainer.inference import predict_images
+from sgg.trainer.job import Job
+
+SHAPE = FeatureShape(roi=12, channels=6, grid=2, logits=7, class_boxes=True)
+SETTINGS = {
+    "device": "cpu",
+    "extract": {"detector": "hf:generated", "backbone": None, "boxes": ["annotated", "detected"], "part_size": 8},
+    "extract.detections": 8,
+    "extract.eval_pairs": 20,
+    "stats.samples": 8,
+    "train": {"width": 16, "epochs": 2, "batch_size": 8, "precision": "float32"},
+}
+
+
+def scenes():
+    """Each split has an image with no box and one with a single box."""
+    counts = np.random.default_rng(0).integers(2, 8, 40)
+    counts[[1, 25, 33]], counts[[2, 26, 34]] = 0, 1
+    found = random_scenes((24, 8, 8), classes=6, predicates=4, counts=counts)
+    found.relations[::7, 2] = 4  # so that training sees the rarest predicate
+    return found
+
+
+def build(folder, own_scenes=None, settings=None, shape=SHAPE, paint=None):
+    workspace = make_workspace(folder, own_scenes or scenes(), SETTINGS | (settings or {}), dimensions=20)
+    if workspace.settings.extract.reads_photos:
+        write_cache(workspace, shape, paint)
+    compute_stats(workspace)
+    return workspace
+
+
+def job_of(workspace, **train):
+    return Job.of(workspace.override({"train": train}))
+
+
+def shaken(model):
+    """Weights away from their special starting values, such as zero, which would hide a mistake."""
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.1 * torch.randn_like(parameter)
+    return model
+
+
+def predictions(model, loader, batch_size=64):
+    return dict(predict_images(model, loader, loader.scenes.images("val"), batch_size))
+
+
+def assert_same_predictions(first, second, tolerance=1e-4):
+    assert first.keys() == second.keys() and len(first)
+    for image, own in first.items():
+        np.testing.assert_array_equal(own.labels, second[image].labels)
+        np.testing.assert_array_equal(own.pairs, second[image].pairs)
+        np.testing.assert_allclose(own.scores, second[image].scores, atol=tolerance)
+        np.testing.assert_allclose(own.probabilities, second[image].probabilities, rtol=tolerance, atol=1e-9)

@@ -1,0 +1,57 @@
+"""Generated caches in which one path alone carries the answer."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import sgg
+from benchmarks.generated import random_scenes
+from sgg.cache.features import FeatureShape
+from sgg.cache.rows import pack
+from tests.small import build
+
+IMAGES = (3000, 200, 0)
+SETTINGS = {"extract.boxes": ["annotated"], "extract.part_size": 512}
+TRAIN = {
+    "head": "product",
+    "frequency_bias": False,
+    "epochs": 6,
+    "batch_size": 32,
+    "learning_rate": 5e-3,
+    "dropout": 0,
+    "background": 0,
+}
+
+
+def workspace_with(folder, scenes, predicates, unions):
+    scenes = replace(scenes, relations=np.column_stack([scenes.relations[:, :2], predicates]).astype(np.int32))
+    rows = pack(torch.tensor(unions).flatten(0, 1), "int8").unflatten(0, (-1, 2)).numpy()
+    shape = FeatureShape(roi=4, channels=unions.shape[2], grid=1)
+    return build(folder, scenes, SETTINGS, shape, lambda image, features: features._replace(union=rows[image]))
+
+
+def accuracy(workspace, **train):
+    sgg.train(workspace.override({"train": TRAIN | train}))
+    return sgg.evaluate(workspace).metrics["A@50"]
+
+
+def test_only_the_scene_module_finds_a_predicate_that_the_scene_decides(tmp_path):
+    rng, scenes = np.random.default_rng(0), random_scenes(IMAGES, 3, 4, counts=np.full(sum(IMAGES), 2))
+    predicates, unions = rng.integers(4, size=len(scenes)), rng.normal(size=(len(scenes), 2, 8))
+    unions[np.arange(len(scenes)), 0, predicates] += 6
+    workspace = workspace_with(tmp_path, scenes, predicates + 1, unions)
+    assert accuracy(workspace, width=32) < 35
+    assert accuracy(workspace, width=32, modules=["scene"]) > 90
+
+
+def test_lam_selects_the_union_channel_that_the_class_pair_names(tmp_path):
+    rng, scenes = np.random.default_rng(0), random_scenes(IMAGES, 4, 2, counts=np.full(sum(IMAGES), 2))
+    scenes = replace(scenes, labels=rng.integers(1, 5, len(scenes.labels), np.int32))
+    subjects, objects, _ = scenes.triples(np.arange(len(scenes))).T
+    unions = rng.choice([-1.0, 1.0], (len(scenes), 2, 16))
+    predicates = unions[np.arange(len(scenes)), 1, 4 * (subjects - 1) + objects - 1] > 0
+    workspace = workspace_with(tmp_path, scenes, predicates + 1, unions)
+    # Eight units cannot carry sixteen channels, unless the gate has picked one first.
+    assert accuracy(workspace, width=8, epochs=12) < 80
+    assert accuracy(workspace, width=8, epochs=12, modules=["lam"]) > 90

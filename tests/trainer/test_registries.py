@@ -1,0 +1,160 @@
+"""Every head, module and debiasing method, in every task."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import sgg
+from sgg.devices import has_bfloat16
+from sgg.trainer.debias import DEBIAS
+from sgg.trainer.evaluate import open_run
+from sgg.trainer.heads import HEADS
+from sgg.trainer.inference import pair_vectors, store_means
+from sgg.trainer.job import Job
+from sgg.trainer.loader import Loader
+from sgg.trainer.loop import fit
+from sgg.trainer.model import RelationModel
+from sgg.trainer.modules import MODULES
+from sgg.trainer.step import Stepper
+from tests.small import assert_same_predictions, job_of, predictions, shaken
+
+LEARNED = [name for name, head in HEADS.items() if head.learned]
+TASKS = ["predcls", "sgcls", "sgdet"]
+CPU = torch.device("cpu")
+
+
+def every_model(test):
+    for name, values in {"head": LEARNED, "task": TASKS}.items():
+        test = pytest.mark.parametrize(name, values)(test)
+    return pytest.mark.parametrize("modules", [[], list(MODULES)], ids=["alone", "all-modules"])(test)
+
+
+def started(job):
+    """A model past every warm-up."""
+    model = shaken(job.build_model())
+    probe = partial(pair_vectors, model, Loader(job.prepared.scenes, job.annotated, job.recipe.train, False))
+    for step in range(job.schedule.epoch_steps):
+        for module in model.added:
+            module.before_step(step, probe)
+    return model
+
+
+@every_model
+def test_every_parameter_gets_a_gradient_from_a_finite_loss(small, head, task, modules):
+    job = job_of(small, head=head, task=task, modules=modules)
+    model = started(job)
+    losses = model(job.loader.training_batch(job.schedule, job.schedule.epoch_steps)).losses
+    sum(losses.values()).backward()
+    assert "predicate" in losses and all(loss.isfinite() for loss in losses.values())
+    assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
+
+
+@every_model
+def test_a_run_trains_and_reloads_with_the_same_predictions_at_any_batch_size(small, head, task, modules):
+    workspace = small.override({"train": {"head": head, "task": task, "modules": modules, "epochs": 1}})
+    job = Job.of(workspace)
+    trained, history = fit(job, CPU, small.folder / "checkpoint.pt")
+    sgg.train(workspace)
+    reloaded = open_run(small)
+    together = predictions(trained, job.loader)
+    assert np.isfinite(history.curves[0]["loss"])
+    assert_same_predictions(together, predictions(reloaded.model, reloaded.loader, batch_size=1))
+    assert 25 not in together  # the image with no box
+    assert task == "sgdet" or together[26].pairs.shape == (0, 2)  # no invented self-pair
+
+
+@every_model
+def test_padding_changes_no_loss(small, head, task, modules):
+    job = job_of(small, head=head, task=task, modules=modules)
+    model = started(job).eval()
+    plain, *padded = (model(job.loader.training_batch(job.schedule, 5, pad)).losses for pad in (None, "cpu", "cuda"))
+    for losses in padded:
+        torch.testing.assert_close(losses, plain, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.skipif(not has_bfloat16(CPU), reason="this CPU has no bfloat16")
+@pytest.mark.parametrize("head", LEARNED)
+@pytest.mark.parametrize("task", ["predcls", "sgdet"])
+def test_a_mixed_precision_step_has_nearly_the_float32_loss(small, head, task):
+    figures = []
+    for precision in ("auto", "float32"):
+        job = job_of(small, head=head, task=task, modules=list(MODULES), precision=precision)
+        stepper = Stepper(started(job).eval(), job.recipe, CPU)
+        figures.append(stepper(job.loader.training_batch(job.schedule, 5, "cpu"), 1e-3)[:-1].sum())
+    assert figures[0] != figures[1]
+    torch.testing.assert_close(*figures, rtol=0.05, atol=0)
+
+
+@every_model
+def test_annotations_beyond_the_task_change_no_prediction(small, head, task, modules):
+    job = job_of(small, head=head, task=task, modules=modules)
+    model, scenes = started(job), job.prepared.scenes
+    hidden = replace(scenes, relations=scenes.relations[:0], relation_offsets=np.zeros_like(scenes.relation_offsets))
+    if task != "predcls":
+        hidden = replace(hidden, labels=np.random.default_rng(0).permutation(scenes.labels))
+    if task == "sgdet":
+        hidden = replace(hidden, boxes=scenes.boxes[::-1].copy())
+    loader = Loader(hidden, job.index, job.recipe.train, task == "sgdet")
+    assert_same_predictions(predictions(model, job.loader), predictions(model, loader), tolerance=0)
+
+
+@pytest.mark.parametrize("head", LEARNED)
+@pytest.mark.parametrize("debias", [*([name] for name in DEBIAS), ["bls", "tde"]], ids="+".join)
+def test_each_debiasing_method_changes_the_predictions_of_each_head(small, head, debias):
+    found = []
+    for methods in ([], debias):
+        settings = {"head": head, "debias": methods, "epochs": 1} | ({"bls.threshold": 0.9} if "bls" in methods else {})
+        sgg.train(small.override({"train": settings}))
+        run = open_run(small)
+        found.append(np.concatenate([own.probabilities for own in predictions(run.model, run.loader).values()]))
+    assert np.isfinite(found[1]).all() and not np.allclose(*found, atol=1e-6)
+
+
+@pytest.mark.parametrize("head", LEARNED)
+def test_tde_cancels_the_frequency_bias_and_keeps_the_offset_of_eem(small, head):
+    job = job_of(small, head=head, modules=["eem"], debias=["tde"])
+    model = shaken(RelationModel(job.recipe, job.build_model().setup)).eval()
+    store_means(model, job.loader, job.schedule.images)
+    batch = next(job.loader.unlabelled(job.prepared.scenes.images("val"), 8)).batch
+    whole, offset = model(batch).logits, model(batch, offsets_only=True).logits
+    model.frequency = None
+    torch.testing.assert_close(model(batch).logits, whole, atol=1e-5, rtol=0)
+    model.additions.clear()
+    assert offset.abs().mean() > 0.01
+    torch.testing.assert_close(model(batch).logits + offset, whole, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("task", ["sgcls", "sgdet"])
+def test_the_detectors_labels_can_be_kept_throughout(small, head, task):
+    job = job_of(small, head=head, task=task, labels="detector")
+    for image, prediction in predictions(shaken(job.build_model()), job.loader).items():
+        logits = torch.from_numpy(job.loader.reader.read(np.array([image])).logits)
+        np.testing.assert_allclose(prediction.scores, logits.softmax(1)[range(len(logits)), prediction.labels], 1e-5)
+        assert task == "sgdet" or prediction.labels.tolist() == (logits[:, 1:].argmax(1) + 1).tolist()
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_freq_head_predicts_the_prior_of_its_labels(small, task):
+    sgg.train(small.override({"train": {"head": "freq", "task": task}}))
+    run = open_run(small)
+    for prediction in predictions(run.model, run.loader).values():
+        for (subject, object_), found in zip(
+            prediction.labels[prediction.pairs], prediction.probabilities, strict=True
+        ):
+            floored = run.run.priors.frequency(subject, object_) + 1e-3
+            np.testing.assert_allclose(found, floored / floored.sum(), rtol=1e-4)
+
+
+def test_relation_proposals_prune_all_but_the_best_pairs_and_learn(small):
+    job = job_of(small, head="grcnn", grcnn={"proposals": 3})
+    model = started(job)
+    model(job.loader.training_batch(job.schedule, 0, "cpu")).losses["proposal"].backward()
+    assert all(parameter.grad.any() for parameter in model.head.proposals.parameters())
+    found = predictions(model, job.loader)
+    for prediction in found.values():
+        assert (prediction.probabilities[:, 1:].sum(1) > 0).sum() == min(3, len(prediction.pairs))
+    assert_same_predictions(found, predictions(model, job.loader, batch_size=1))
