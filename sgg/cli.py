@@ -1,0 +1,249 @@
+"""The command line: parse, call one function, print. Everything heavy is imported inside its command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from sgg.errors import UserError
+
+if TYPE_CHECKING:
+    from sgg.workspace import Workspace
+
+app = typer.Typer(
+    help="Scene graph generation on cached detector features.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Overrides = Annotated[list[str] | None, Option("-S", "--set", metavar="KEY=VALUE", help="Change a setting.")]
+SplitOption = Annotated[Literal["train", "val", "test"], Option(help="The split to score.")]
+Json = Annotated[bool, Option("--json", help="Print only JSON.")]
+Ks = Annotated[list[int] | None, Option("-k", "--k", min=1, help="A K to score at; repeat it for several.")]
+ZeroShot = Annotated[Path | None, Option(help="A JSON list of zero-shot triples, instead of deriving them.")]
+Code = Annotated[list[str] | None, Option(metavar="MODULE:CLASS", help="Let the run import this class of yours.")]
+
+
+def _workspace(assignments: Sequence[str] | None) -> "Workspace":
+    from sgg.params import parse_overrides
+    from sgg.workspace import Workspace
+
+    return Workspace.open(".", parse_overrides(assignments or []))
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR")],
+    preset: Annotated[
+        list[str] | None, Option(help="vg150, vrd, landmark, long-tail or demo-detect. Later ones win.")
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Make a workspace under git and DVC. With no preset, it runs the demo."""
+    from sgg.params import parse_overrides
+    from sgg.scaffold.init import init
+
+    workspace = init(folder, preset or [], parse_overrides(overrides or []))
+    print(f"Made {workspace.folder}. Its settings are in params.yaml; run `dvc repro` there.")
+
+
+@app.command()
+def prepare(overrides: Overrides = None) -> None:
+    """Read the annotations into data/."""
+    from sgg.datasets.prepare import prepare
+
+    print("\n".join(prepare(_workspace(overrides)).lines()))
+
+
+@app.command(hidden=True)
+def stamp() -> None:
+    """Write the digests through which DVC sees your own classes and word vectors."""
+    from sgg.scaffold.stamps import write_stamps
+
+    write_stamps(_workspace([]))
+
+
+@app.command()
+def fit_detector(overrides: Overrides = None) -> None:
+    """Train or fine-tune a Detectron2 R-CNN on the training split, into detector/."""
+    from sgg.pipeline.fit import fit_detector
+    from sgg.terminal import show_figures
+
+    show_figures(fit_detector(_workspace(overrides)), "The detector, on the val split")
+    print("To use it: extract.detector=detectron2:detector/config.yaml and extract.weights=detector/model.pth")
+
+
+@app.command()
+def extract(overrides: Overrides = None) -> None:
+    """Run the frozen networks on the photos that the cache lacks."""
+    from sgg.pipeline.extract import extract
+
+    print(extract(_workspace(overrides)))
+
+
+@app.command()
+def stats(
+    pair: Annotated[tuple[str, str] | None, Option(metavar="SUBJECT OBJECT", help="Print this pair's priors.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Compute predicate priors, label vectors and codewords into priors/."""
+    from sgg.stats.compute import compute_stats
+    from sgg.stats.summary import pair_table, predicate_table
+    from sgg.terminal import show_table
+
+    priors = compute_stats(_workspace(overrides), reuse=pair is not None)
+    if pair:
+        show_table(pair_table(priors, *pair).head(15), f"{pair[0]} ... {pair[1]}, in the train split", digits=3)
+    else:
+        show_table(predicate_table(priors).head(5), "The most frequent predicates of the train split", digits=3)
+        print("Arrays, tables and long_tail.png are in priors/")
+
+
+@app.command()
+def train(
+    name: Annotated[str, Option(help="The folder under runs/.")] = "main",
+    force: Annotated[bool, Option("--force", help="Replace a finished run other than main.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Fit a relation model on the cache. An interrupted run resumes."""
+    from sgg.trainer.train import train
+
+    run = train(_workspace(overrides), name, force)
+    print(f"Saved epoch {run.info.best_epoch} to runs/{name} ({run.info.parameters:,} parameters)")
+
+
+@app.command("eval")
+def evaluate(
+    name: Annotated[str, Argument(help="The run.")] = "main",
+    split: SplitOption = "val",
+    protocol: Annotated[Literal["vg", "vrd"], Option(help="vrd scores annotated pairs only.")] = "vg",
+    k: Ks = None,
+    zero_shot: ZeroShot = None,
+    predictions: Annotated[Path | None, Option(help="Write the predictions to this file.")] = None,
+    draw: Annotated[int, Option(min=0, help="Draw this many images' predictions beside their annotations.")] = 0,
+    as_json: Json = False,
+    code: Code = None,
+    overrides: Overrides = None,
+) -> None:
+    """Score a run. -S train.debias=[tde] or [logit-adjust] switches these without retraining."""
+    from sgg.terminal import show_results
+    from sgg.trainer.evaluate import evaluate
+
+    given = {"eval.ks": k, "eval.zero_shot": zero_shot and str(zero_shot)}
+    workspace = _workspace(overrides).override({key: value for key, value in given.items() if value})
+    evaluation = evaluate(workspace, name, split, protocol, predictions, code or (), draw)
+    show_results(evaluation.results, evaluation.caption, as_json, os.path.relpath(evaluation.path))
+
+
+@app.command()
+def score(
+    truth: Annotated[Path, Argument(help="A scenes file with the annotations.")],
+    predictions: Annotated[Path, Argument(help="A scenes file with scores.")],
+    task: Annotated[Literal["predcls", "sgcls", "sgdet"], Option(help="What the model was given.")],
+    k: Ks = None,
+    zero_shot: ZeroShot = None,
+    as_json: Json = False,
+) -> None:
+    """Score any model's predictions. Needs no workspace."""
+    from sgg.evaluation.keys import KS
+    from sgg.evaluation.score import score
+    from sgg.terminal import show_results
+
+    results = score(truth, predictions, task, k or KS, zero_shot)
+    show_results(results, f"{predictions.name}: {results.split} split, {task}, vg protocol", as_json)
+
+
+@app.command()
+def ablate(
+    study: Annotated[str, Argument(help="A YAML file, a built-in study, or with --grid a new name.")],
+    grid: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Try each of these values.")] = None,
+    seeds: Annotated[int | None, Option(min=1, help="Seeds for each row; 3 unless the study says.")] = None,
+    split: Annotated[Literal["val", "test"], Option(help="test scores the finished cells and trains none.")] = "val",
+    protocol: Annotated[Literal["vg", "vrd"] | None, Option(help="vg unless the study says.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the cells and estimate the time.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Train a table of variants over several seeds, and report which differences are real.
+
+    Built-in studies: landmark-1 to landmark-4, landmark-mu, long-tail-1 to long-tail-3, fidelity and demo.
+    """
+    from sgg.studies.ablate import ablate, estimate
+    from sgg.studies.study import parse_grid
+    from sgg.terminal import show_table
+
+    workspace, axes = _workspace(overrides), parse_grid(grid or [])
+    if dry_run:
+        cells = estimate(workspace, study, axes, seeds, protocol)
+        show_table(cells, f"The cells of {study}", digits=1)
+        print(f"About {cells['minutes'].sum():,.1f} minutes on this machine, one cell at a time")
+        return
+    outcome = ablate(workspace, study, axes, seeds, split, protocol)
+    show_table(outcome.display, outcome.caption)
+    print(f"{outcome.verdict}\nThe report is {outcome.report}")
+    if outcome.failures:
+        raise UserError(f"{len(outcome.failures)} cells failed, such as {outcome.failures[0]}")
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, Argument(metavar="RUN_DIR")],
+    photos: Annotated[list[Path], Argument(metavar="PHOTO...", help="Photos, folders, or scenes files with boxes.")],
+    out: Annotated[Path, Option(help="The folder for graphs.jsonl and the drawings.")],
+    top: Annotated[int, Option(min=1, help="Triples for each photo.")] = 20,
+    min_score: Annotated[float, Option(min=0, max=1, help="Leave out triples that score less.")] = 0.0,
+    weights: Annotated[Path | None, Option(help="Where the detector's weights are now.")] = None,
+    backbone: Annotated[Path | None, Option(help="Where a backbone's folder is now.")] = None,
+    images: Annotated[Path | None, Option(help="The photos of a scenes file, if not beside it.")] = None,
+    compare: Annotated[bool, Option("--compare", help="Draw a scenes file's relations beside the graph.")] = False,
+    draw: Annotated[bool, Option(help="Make the drawings.")] = True,
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    code: Code = None,
+) -> None:
+    """Turn photos into scene graphs and drawings. Needs no workspace."""
+    from sgg.prediction.files import predict_photos
+    from sgg.prediction.predictor import Predictor
+
+    predictor = Predictor(run, weights, backbone, code or (), device)
+    written, failures = predict_photos(predictor, photos, out, top, min_score, images, compare, draw)
+    print(f"Wrote {written:,} graphs to {out / 'graphs.jsonl'}")
+    if failures:
+        raise UserError(f"{len(failures):,} of {written + len(failures):,} photos failed; they are named above")
+
+
+@app.command()
+def inspect(
+    verify: Annotated[bool, Option("--verify", help="Read every byte of every store, prior and run.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """Show the dataset, the caches and the runs: contents, sizes and health."""
+    from sgg.inspection import inspect
+    from sgg.terminal import show_table
+
+    found = inspect(_workspace(overrides), verify)
+    for caption, table in found.tables.items():
+        show_table(table, caption)
+    print("\n".join([*found.notes, *found.damage]))
+    if found.damage:
+        raise UserError(f"{len(found.damage)} damaged; see above")
+
+
+def main() -> None:
+    import signal
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C waits for nothing
+        print("\nInterrupted. Finished work is kept; run the same command again to resume.", file=sys.stderr)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        app()
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

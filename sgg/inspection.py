@@ -1,0 +1,104 @@
+"""`sgg inspect`: the dataset, the stores and the runs of a workspace, with their sizes and health."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from rich.filesize import decimal
+
+from sgg.cache.index import Index, load_index
+from sgg.cache.location import Location
+from sgg.cache.store import Store
+from sgg.datasets.prepared import Prepared, load_prepared
+from sgg.errors import UserError
+from sgg.evaluation.ceiling import recall_ceiling
+from sgg.stats.priors import FILE, Priors, load_priors
+from sgg.trainer.run import Run
+from sgg.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Inspection:
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    """By caption."""
+    notes: list[str] = field(default_factory=list)
+    """Stages that have yet to run, or to run again."""
+    damage: list[str] = field(default_factory=list)
+
+
+def inspect(workspace: Workspace, verify: bool = False) -> Inspection:
+    """Without `verify`, a part is read only if its files have changed since it was last found intact."""
+    found, index = Inspection(), None
+    try:
+        prepared = load_prepared(workspace)
+        _dataset(prepared, found)
+        index = load_index(workspace, prepared)
+        if "detected" in workspace.settings.extract.boxes and (detected := load_index(workspace, prepared, "detected")):
+            ceiling = pd.DataFrame(recall_ceiling(prepared.scenes, detected).items(), columns=["limit", "percent"])
+            found.tables["The most SGDet recall that the cached detections allow, on the val split"] = ceiling
+        load_priors(workspace, prepared, index)
+    except UserError as error:
+        found.notes.append(str(error))
+    _stores(workspace, index, verify, found)
+    _runs(workspace, found)
+    if (priors := workspace.folder / "priors" / FILE).exists():
+        try:
+            Priors.load(priors)
+        except UserError as error:
+            found.damage.append(str(error))
+    return found
+
+
+def _dataset(prepared: Prepared, found: Inspection) -> None:
+    scenes, summary = prepared.scenes, prepared.summary
+    splits = [{"split": split, **counts.model_dump()} for split, counts in summary.splits.items()]
+    found.tables[f"The dataset: {summary.classes:,} classes, {summary.predicates:,} predicates"] = pd.DataFrame(splits)
+    counts = np.bincount(scenes.triples(scenes.images("train"))[:, 2], minlength=len(scenes.vocabulary.predicates))[1:]
+    table = pd.DataFrame({"predicate": scenes.vocabulary.predicates[1:], "relations": counts})
+    table = table.sort_values("relations", ascending=False, kind="stable")
+    table.insert(0, "rank", np.arange(1, len(table) + 1))
+    table["cumulative %"] = 100 * table["relations"].cumsum() / max(1, int(counts.sum()))
+    table[""] = ["█" * round(30 * count / max(1, counts.max())) for count in table["relations"]]
+    ends = table if len(table) <= 15 else pd.concat([table.head(10), table.tail(5)])
+    found.tables["The long tail of the train split"] = ends
+
+
+def _stores(workspace: Workspace, index: Index | None, verify: bool, found: Inspection) -> None:
+    rows, cache = [], Location.of_cache(workspace)
+    for store in Store.all_in(cache):
+        info, survey = store.info(), store.survey(workspace.memos, verify=verify)
+        in_use = index is not None and index.store == store
+        lost = set(index.parts.tolist()) - {part.location.name for part in survey.parts} if index and in_use else set()
+        damaged = sorted(lost | {part.name for part in survey.damaged})
+        found.damage.extend(f"The part {store.parts / name} is damaged; `sgg extract` mends it" for name in damaged)
+        if info is None and survey.parts:
+            found.damage.append(f"{store.location}/store.json is damaged; `sgg extract` mends it")
+        rows.append(
+            {
+                "store": store.location.name + " *" * in_use,
+                "features": info
+                and f"{info.shape.grid} x {info.shape.grid} x {info.shape.channels}, {info.settings['dtype']}",
+                "computed in": info and info.precision,
+                "entries": sum(len(part.keys) for part in survey.parts),
+                "parts": len(survey.parts),
+                "size": decimal(survey.size),
+                "health": f"{len(damaged)} damaged" if damaged else "verified" if verify else "intact",
+            }
+        )
+    if rows:
+        found.tables[f"The stores in {cache}; * is that of these settings"] = pd.DataFrame(rows)
+
+
+def _runs(workspace: Workspace, found: Inspection) -> None:
+    rows = []
+    for folder in sorted(filter(Run.exists, (workspace.folder / "runs").glob("[!.]*"))):
+        try:
+            run = Run.open(folder)
+            run.weights()
+            model = " + ".join([run.info.train.head, *run.info.train.modules, *run.info.train.debias])
+            row = {"run": folder.name, "task": run.info.train.task, "model": model, "features": run.info.features}
+            rows.append(row | {"classes": len(run.priors.vocabulary.classes) - 1, "parameters": run.info.parameters})
+        except UserError as error:
+            found.damage.append(str(error))
+    if rows:
+        found.tables["The runs"] = pd.DataFrame(rows)

@@ -1,0 +1,93 @@
+"""`sgg predict`: photos, folders and scenes files in; `graphs.jsonl` and drawings out."""
+
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+
+from PIL import Image
+
+from sgg.console import progress, say
+from sgg.drawing import draw_comparison, draw_graph
+from sgg.errors import UserError
+from sgg.outputs import exclusive, replacing
+from sgg.photos import SUFFIXES, load_photo
+from sgg.prediction.predictor import Photo, Predictor
+from sgg.records import Record, read_records, write_records
+
+_DRAWING = ".graph.png"
+"""An ending of its own, so that a drawing never replaces a photo, nor is taken for one."""
+_PHOTOS_AT_ONCE = 256
+
+
+def predict_photos(
+    predictor: Predictor | str | Path,
+    photos: Sequence[str | Path],
+    out: str | Path,
+    top: int = 20,
+    min_score: float = 0.0,
+    images: str | Path | None = None,
+    compare: bool = False,
+    draw: bool = True,
+) -> tuple[int, list[str]]:
+    """How many graphs were written, and why the other photos have none. `predictor` may be a run's folder."""
+    model = predictor if isinstance(predictor, Predictor) else Predictor(predictor)
+    graphs = Path(out) / "graphs.jsonl"
+    if any(Path(path).resolve() == graphs.resolve() for path in photos):
+        raise UserError(f"{graphs} is both an input and the output; choose another --out")
+    found = [photo for path in photos for photo in _find(Path(path), Path(images) if images else None)]
+    if compare and any(photo.scene is None for photo in found):
+        raise UserError("--compare draws a prediction against its annotation, so it needs a scenes file")
+    failures: list[str] = []
+    stems: set[str] = set()
+
+    def save_drawing(photo: Photo, graph: Record) -> None:
+        stem = Path(photo.name).stem
+        stem = next(name for n in count(1) if (name := f"{stem}-{n}" if n > 1 else stem).casefold() not in stems)
+        stems.add(stem.casefold())
+        with replacing(graphs.parent / f"{stem}{_DRAWING}") as temporary:
+            _drawing(model, photo, graph, compare).save(temporary, compress_level=1)
+
+    def records() -> Iterator[Record]:
+        with progress("Predicting", len(found), "photos") as advance:
+            for start in range(0, len(found), _PHOTOS_AT_ONCE):
+                group, results = found[start : start + _PHOTOS_AT_ONCE], {}
+                for number, result in model.graphs(group, top, min_score):
+                    if isinstance(result, UserError):
+                        failures.append(str(result))
+                        say(str(result))
+                    else:
+                        results[number] = result
+                        if draw:
+                            save_drawing(group[number], result)
+                    advance(1)
+                yield from (results[number] for number in sorted(results))
+
+    with exclusive(graphs):
+        write_records(graphs, records())
+    return len(found) - len(failures), failures
+
+
+def _find(path: Path, images: Path | None) -> list[Photo]:
+    if path.suffix.lower() == ".jsonl":
+        return [
+            Photo((images or path.parent) / scene["image"], scene["image"], scene) for _, scene in read_records(path)
+        ]
+    if not path.is_dir():
+        return [Photo(path, path.as_posix())]
+    files = sorted(file for file in path.rglob("[!.]*") if file.is_file() and not file.name.endswith(_DRAWING))
+    photos = [Photo(file, file.as_posix()) for file in files if file.suffix.lower() in SUFFIXES]
+    if not photos:
+        raise UserError(f"{path} holds no photo ({', '.join(sorted(SUFFIXES))})")
+    if len(photos) < len(files):
+        say(f"Left out {len(files) - len(photos):,} files of {path} that are not named as photos")
+    return photos
+
+
+def _drawing(predictor: Predictor, photo: Photo, graph: Record, compare: bool) -> Image.Image:
+    if predictor.extractor is None and not photo.path.exists():  # a run from labels and boxes needs no photo
+        pixels = Image.new("RGB", (graph["width"] or 1, graph["height"] or 1), "whitesmoke")
+    else:
+        pixels = load_photo(photo.path, predictor.upright(photo))
+    if compare and photo.scene:
+        return draw_comparison(pixels, {"Annotation": photo.scene, "Prediction": graph}, photo.scene)
+    return draw_graph(pixels, graph, Path(photo.name).name)

@@ -1,0 +1,156 @@
+"""A trained run with its frozen networks. Features take the same precision and rounding as in the cache."""
+
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import numpy as np
+
+from sgg import ragged
+from sgg.boxes import clip
+from sgg.cache.store import StoreInfo
+from sgg.config import ExtractSettings, Settings
+from sgg.devices import pick_device
+from sgg.errors import UserError
+from sgg.evaluation.export import graph_record
+from sgg.evaluation.ranking import Prediction, top_triples
+from sgg.params import validate
+from sgg.photos import photo_size
+from sgg.pipeline.extractor import Extracted, Extractor, Request
+from sgg.pipeline.weights import locate
+from sgg.records import Record
+from sgg.scenes import normal_name
+from sgg.trainer.candidates import Candidates
+from sgg.trainer.inference import predict_batch
+from sgg.trainer.loader import Unlabelled
+from sgg.trainer.restore import load_model, load_recipe
+from sgg.trainer.run import Run
+
+
+class Photo(NamedTuple):
+    path: Path
+    name: str
+    """Its `image` in the graph."""
+    scene: Record | None = None
+    """Its annotated objects, which PredCls and SGCls need."""
+
+
+class Predictor:
+    def __init__(
+        self,
+        run: str | Path,
+        weights: str | Path | None = None,
+        backbone: str | Path | None = None,
+        code: Collection[str] = (),
+        device: str = "auto",
+    ) -> None:
+        """`weights` and `backbone` relocate the frozen networks. `code` names your classes that the run may import."""
+        self.run = Run.open(Path(run))
+        self.task, self.vocabulary = self.run.info.train.task, self.run.priors.vocabulary
+        # The workspace that holds the run, if it still lies in one; then the places of a moved run.
+        self._homes = [self.run.folder.resolve().parent.parent, Path.cwd(), self.run.folder.resolve()]
+        target = pick_device(validate(Settings, {"device": device}, "--device").device)
+        self.model = load_model(self.run, load_recipe(self.run, Path.cwd(), code), target)
+        self.extractor = None
+        if store := self.run.info.store:
+            with TemporaryDirectory() as folder:
+                settings, home = self._find_networks(store, Path(folder), weights, backbone)
+                self.extractor = Extractor(settings, home, target, store.precision)
+
+    def _find_networks(
+        self, store: StoreInfo, scratch: Path, weights: str | Path | None, backbone: str | Path | None
+    ) -> tuple[ExtractSettings, Path]:
+        settings, changes = self.run.info.extract, {}
+        kind = (settings.detector or "").partition(":")[0]
+        if store.detector_config:
+            (scratch / "config.yaml").write_text(store.detector_config)
+            changes["detector"] = f"{kind}:{scratch / 'config.yaml'}"
+        if weights and kind:
+            path = Path(weights).resolve()
+            changes |= {"weights": str(path)} if store.detector_config else {"detector": f"{kind}:{path}"}
+        if folder := backbone or (None if kind else weights):
+            changes["backbone"] = f"hf:{Path(folder).resolve()}"
+        settings = settings.model_copy(update=changes)
+        problems: list[str] = []
+        for home in dict.fromkeys(self._homes):
+            try:
+                if locate(settings, home).fingerprint() == store.weights:
+                    return settings, home
+                problems.insert(0, "the weights found are not those that it was trained on")
+            except UserError as error:
+                problems.append(str(error).partition("; ")[0])
+        raise UserError(f"{self.run.folder} needs {self.run.info.features}, but {problems[0]}; pass --weights")
+
+    def __call__(self, photo: str | Path, scene: Record | None = None, top: int = 20, min_score: float = 0.0) -> Record:
+        """One photo's graph: all of its objects, and its best triples."""
+        [(_, graph)] = self.graphs([Photo(Path(photo), str(photo), scene)], top, min_score)
+        if isinstance(graph, UserError):
+            raise graph
+        return graph
+
+    def upright(self, photo: Photo) -> bool:
+        """Boxes from a scenes file are in the frame of the run's dataset. A bare photo is as a viewer shows it."""
+        return self.run.info.upright or photo.scene is None
+
+    def graphs(
+        self, photos: Sequence[Photo], top: int = 20, min_score: float = 0.0
+    ) -> Iterator[tuple[int, Record | UserError]]:
+        """Each photo's position, in any order, with its graph or the reason why it has none."""
+        if self.task != "sgdet" and any(photo.scene is None for photo in photos):
+            raise UserError(
+                f"{self.run.folder} is a {self.task} run, which takes its boxes from a scenes file. "
+                "For bare photos, set extract.detector, extract.boxes=[annotated,detected] and train.task=sgdet "
+                "in params.yaml, then run `sgg extract`, `sgg stats` and `sgg train`"
+            )
+        numbers, requests = [], []
+        for number, photo in enumerate(photos):
+            try:
+                requests.append(self._request(photo))
+                numbers.append(number)
+            except UserError as error:
+                yield number, error
+        blind = (Extracted(request.size or (0, 0), None, None) for request in requests)
+        for position, extracted in self.extractor.run(requests) if self.extractor else enumerate(blind):
+            photo = photos[numbers[position]]
+            if isinstance(extracted, UserError):
+                yield numbers[position], extracted
+                continue
+            prediction = self._predict(photo, requests[position], extracted)
+            triples = top_triples(prediction, self.vocabulary.predicates, top, min_score)
+            yield (
+                numbers[position],
+                graph_record(prediction, triples, self.vocabulary, photo.name, np.array(extracted.size)),
+            )
+
+    def _request(self, photo: Photo) -> Request:
+        scene, detected, upright = photo.scene, self.task == "sgdet", self.upright(photo)
+        if scene is None:
+            return Request(photo.path, None, upright, None, False, True, False)
+        width, height = scene.get("width"), scene.get("height")
+        size = (width, height) if width and height else photo_size(photo.path, upright)
+        for item in scene["objects"] if self.task == "predcls" else []:
+            if normal_name(item["label"]) not in self.vocabulary.class_ids:
+                raise UserError(f"{photo.name}: the run does not know the class {item['label']!r}")
+        boxes = clip(np.array([item["box"] for item in scene["objects"]], np.float32).reshape(-1, 4), np.array(size))
+        return Request(photo.path, size, upright, None if detected else boxes, not detected, detected, False)
+
+    def _predict(self, photo: Photo, request: Request, extracted: Extracted) -> Prediction:
+        features = extracted.detected if request.detected else extracted.annotated
+        boxes = features.detections.reshape(-1, 5)[:, :4] if features and request.detected else request.boxes
+        assert boxes is not None
+        if not len(boxes):
+            nothing = np.empty((0, len(self.vocabulary.predicates)), np.float32)
+            return Prediction(boxes, np.empty(0, int), np.empty(0), np.empty((0, 2), int), nothing)
+        sizes, counts = np.array([extracted.size]), np.array([len(boxes)])
+        if features is None:
+            found = Candidates(sizes, counts, boxes, ragged.ordered_pairs(counts))
+        else:
+            rows = np.array([[len(features.union)], [len(features.pairs)]])
+            found = Candidates.of(sizes, counts, boxes, features, *rows)
+        labels = None
+        if self.task == "predcls" and photo.scene:
+            labels = np.array(
+                [self.vocabulary.class_ids[normal_name(item["label"])] for item in photo.scene["objects"]]
+            )
+        return predict_batch(self.model, Unlabelled(np.zeros(1, int), found, found.batch(labels)))[0]

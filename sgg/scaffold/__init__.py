@@ -1,0 +1,1 @@
+"""`sgg init`: presets, and the files of a new workspace."""

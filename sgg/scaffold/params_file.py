@@ -1,0 +1,42 @@
+"""`params.yaml`, written from the settings classes with each setting's comment."""
+
+import textwrap
+from collections.abc import Iterator
+
+import yaml
+from pydantic import BaseModel
+
+from sgg.config import Settings, TrainSettings
+from sgg.params import validate
+from sgg.trainer.recipe import BUILT_IN
+
+
+def render(settings: Settings) -> str:
+    return "\n".join(_lines(settings, "")).lstrip() + "\n"
+
+
+def _lines(section: BaseModel, indent: str) -> Iterator[str]:
+    for name, field in type(section).model_fields.items():
+        yield from _entry(name, getattr(section, name), field.description, indent)
+    if isinstance(section, TrainSettings):
+        # Every built-in's section is written out, because `dvc exp run -S` changes only keys that exist.
+        for name, component in BUILT_IN.items():
+            own = validate(component.Settings, section.sections.get(name, {}), "settings", f"train.{name}.")
+            if type(own).model_fields:
+                yield from _entry(name, own, None, indent)
+        for name, values in section.sections.items():
+            if name not in BUILT_IN:
+                yield from _entry(name, values, None, indent)
+
+
+def _entry(name: str, value: object, comment: str | None, indent: str) -> Iterator[str]:
+    if isinstance(value, BaseModel) or not indent:
+        yield ""
+    text = type(value).__doc__ if isinstance(value, BaseModel) else comment
+    yield from textwrap.wrap(text or "", 118, initial_indent=f"{indent}# ", subsequent_indent=f"{indent}# ")
+    if isinstance(value, BaseModel):
+        yield f"{indent}{name}:"
+        yield from _lines(value, indent + "  ")
+    else:
+        flow = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6)
+        yield f"{indent}{name}: {flow.strip()[1:-1]}"
