@@ -20,6 +20,7 @@ endif
 
 demo: setup
 	.venv/bin/dvc repro
+	.venv/bin/sgg ablate demo
 
 test: setup
 	.venv/bin/pytest --numprocesses 2 --dist loadfile

@@ -1,0 +1,109 @@
+"""The report's charts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from sgg.studies.findings import Findings
+from sgg.studies.plan import TAUS
+from sgg.studies.study import Row
+
+_MARKERS = "osD^v"
+
+
+def _style(findings: Findings, row: str) -> dict[str, Any]:
+    number = [own.name for own in findings.plan.rows].index(row)
+    return {"color": colormaps["tab10"](number % 10), "marker": _MARKERS[number // 10 % len(_MARKERS)]}
+
+
+def _figure(panels: int = 1, height: float = 4.2) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(10, height), layout="constrained")
+    axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    for own in axes:
+        own.spines[["top", "right"]].set_visible(False)
+        own.grid(color="#eeeeee")
+        own.set_axisbelow(True)
+    return figure, axes
+
+
+def _by_task(findings: Findings) -> Iterator[tuple[str, list[str]]]:
+    for task, rows in findings.table.query("seeds > 0").groupby("task", sort=False):
+        yield str(task), list(rows["row"])
+
+
+def trade_offs(findings: Findings) -> Iterator[Figure]:
+    """Recall against mean recall. A row that lies on its baseline's curve does no more than shift the logits."""
+    ks = findings.plan.workspace.settings.eval.ks
+    recall, mean_recall = (f"{name}@{50 if 50 in ks else ks[0]}" for name in ("R", "mR"))
+    for task, rows in _by_task(findings):
+        figure, [axes] = _figure(height=max(4.2, 0.24 * len(rows)))
+        handles: list[Any] = []
+        for row in rows:
+            x, y, style = findings.values(row, recall), findings.values(row, mean_recall), _style(findings, row)
+            spread = {"xerr": x.std(), "yerr": y.std()} if len(x) > 1 else {}
+            handles.append(axes.errorbar(x.mean(), y.mean(), **spread, **style, markersize=8, zorder=3, linestyle=""))
+            if findings.cells(row, TAUS[0]):
+                curve = [
+                    [findings.values(row, key, tau).mean() for tau in (None, *TAUS)] for key in (recall, mean_recall)
+                ]
+                axes.plot(*curve, ".--", color=style["color"], linewidth=1, alpha=0.7)
+                axes.annotate(
+                    f"τ = {TAUS[-1]:g}", (curve[0][-1], curve[1][-1]), (4, 4), textcoords="offset points", fontsize=8
+                )
+        axes.set(xlabel=f"{recall} (%)", ylabel=f"{mean_recall} (%)", title=task)
+        figure.legend(handles, rows, loc="outside right upper", frameon=False, fontsize=9)
+        yield figure
+
+
+def predicate_gains(findings: Findings, row: Row) -> Figure:
+    """LANDMARK Fig. 5: the gain for each predicate beside its frequency."""
+    metric = findings.plan.study.predicate_metrics[0]
+    table = findings.by_predicate(row.name).query("support > 0")
+    gain = (table[metric] - findings.by_predicate(row.baseline)[metric]).loc[table.index]
+    varied = len(table) > 2 and gain.std() > 0 and table["train_count"].std() > 0
+    pearson = f"{gain.corr(table['train_count']):+.2f}" if varied else "undefined"
+    figure, [axes] = _figure(height=3.6)
+    ranks = np.arange(len(table))
+    axes.bar(ranks, gain, color=np.where(gain >= 0, "#2a7f62", "#c0504d"))
+    axes.axhline(0, color="#555555", linewidth=0.8)
+    axes.set(ylabel=f"gain in {metric} (points)", xlim=(-0.7, len(table) - 0.3))
+    axes.set_title(
+        f"{row.name} against {row.baseline}; Pearson coefficient of gain and frequency: {pearson}", fontsize=10
+    )
+    if len(table) <= 80:
+        axes.set_xticks(
+            ranks, [f"{name:.24}" for name in table.index], rotation=60, ha="right", rotation_mode="anchor", fontsize=8
+        )
+    counts = axes.twinx()
+    counts.plot(ranks, table["train_count"].clip(lower=1), color="#777777", linewidth=1)
+    counts.set(yscale="log", ylabel="training relations (line)")
+    counts.yaxis.set_major_formatter("{x:,.0f}")
+    counts.yaxis.set_minor_formatter(NullFormatter())
+    counts.spines["top"].set_visible(False)
+    return figure
+
+
+def training_curves(findings: Findings) -> Iterator[Figure]:
+    for task, rows in _by_task(findings):
+        trained = [row for row in rows if "loss" in findings.curves[row][0]]
+        if not trained:
+            continue
+        figure, panels = _figure(3, height=max(3.2, 0.24 * len(trained)))
+        handles = {}
+        for row in trained:
+            mean = pd.concat(findings.curves[row]).groupby("epoch").mean()
+            for axes, column in zip(panels, ("loss", "R@50", "mR@50"), strict=True):
+                [handles[row]] = axes.plot(
+                    mean.index, mean[column], **_style(findings, row), markersize=3, linewidth=1.2
+                )
+                axes.set(xlabel="epoch", title=f"{task}: {'training' if column == 'loss' else 'validation'} {column}")
+                axes.title.set_fontsize(10)
+                axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        figure.legend(handles.values(), trained, loc="outside right upper", frameon=False, fontsize=9)
+        yield figure

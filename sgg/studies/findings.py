@@ -1,0 +1,146 @@
+"""The numbers of a study: each row's mean and spread over seeds, and its difference from its baseline."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sgg.evaluation.results import Results
+from sgg.scenes import Split
+from sgg.studies.cells import Cell
+from sgg.studies.intervals import compare
+from sgg.studies.plan import Plan
+from sgg.studies.study import Row
+from sgg.trainer.run import Run
+
+
+class Findings:
+    """Of the cells that are finished."""
+
+    def __init__(self, plan: Plan, split: Split, failures: list[str]) -> None:
+        self.plan, self.split, self.failures = plan, split, failures
+        self.metrics = plan.study.metrics
+        scored = [(cell, cell.results(split, plan.study.protocol)) for cell in plan.cells]
+        self.finished = [(cell, results) for cell, results in scored if results]
+
+    def cells(self, row: str, tau: float | None = None) -> list[tuple[Cell, Results]]:
+        return [(cell, results) for cell, results in self.finished if (cell.row, cell.tau) == (row, tau)]
+
+    @property
+    def comparisons(self) -> list[Row]:
+        """The rows that have results and a baseline with results."""
+        rows = self.plan.rows
+        return [row for row in rows if row.baseline != row.name and self.cells(row.name) and self.cells(row.baseline)]
+
+    @cached_property
+    def by_cell(self) -> pd.DataFrame:
+        """Every metric of every finished cell, those of the logit adjustment curves too."""
+        rows = [
+            {"row": cell.row, "seed": cell.seed, "tau": cell.tau, "run": cell.folder.name, **results.metrics()}
+            for cell, results in self.finished
+        ]
+        return pd.DataFrame(rows, columns=None if rows else ["row", "seed", "tau", "run", *self.metrics])
+
+    def values(self, row: str, metric: str, tau: float | None = None) -> pd.Series:
+        """By seed."""
+        cells = self.by_cell[self.by_cell["row"] == row]
+        return cells[cells["tau"].isna() if tau is None else cells["tau"] == tau][metric].astype(float)
+
+    @cached_property
+    def curves(self) -> dict[str, list[pd.DataFrame]]:
+        """By row, then seed."""
+        names = [row.name for row in self.plan.rows]
+        return {name: [pd.read_csv(cell.folder / "curves.csv") for cell, _ in self.cells(name)] for name in names}
+
+    def by_predicate(self, row: str) -> pd.DataFrame:
+        """Means over seeds, indexed by predicate."""
+        tables = pd.concat([results.by_predicate() for _, results in self.cells(row)]).drop(columns="group")
+        return tables.groupby("predicate", sort=False).mean()
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame([self._figures(row) for row in self.plan.rows])
+
+    def _figures(self, row: Row) -> dict[str, Any]:
+        job = next(cell.job for cell in self.plan.cells if cell.row == row.name)
+        own = self.cells(row.name)
+        figures: dict[str, Any] = {
+            "row": row.name,
+            "baseline": None if row.baseline == row.name else row.baseline,
+            "split": self.split,
+            "task": job.recipe.train.task,
+            "protocol": self.plan.study.protocol,
+            "features": Run.open(own[0][0].folder).info.features if own else None,
+            "seeds": len(own),
+        }
+        baseline = {cell.seed: results for cell, results in self.cells(row.baseline) if row.baseline != row.name}
+        paired = [(results, baseline[cell.seed]) for cell, results in own if cell.seed in baseline]
+        for metric in self.metrics:
+            values = self.values(row.name, metric)
+            figures |= {metric: values.mean(), f"{metric} sd": values.std()}
+            mean = low = high = None
+            if paired and values.notna().all():
+                mean, low, high = compare([ours for ours, _ in paired], [theirs for _, theirs in paired], metric)
+            verdict = "" if low is None or high is None else "better" if low > 0 else "worse" if high < 0 else "unclear"
+            figures |= {f"{metric} difference": mean, f"{metric} low": low, f"{metric} high": high}
+            figures[f"{metric} verdict"] = verdict
+            if any(metric in other.published for other in self.plan.rows):
+                figures[f"{metric} published"] = row.published.get(metric)
+        cost, seconds = self.plan.costs[row.name], [curve["seconds"].sum() for curve in self.curves[row.name]]
+        return figures | {
+            "parameters": cost.parameters,
+            "flops": round(cost.flops),
+            "seconds": np.mean(seconds or np.nan),
+        }
+
+    @cached_property
+    def display(self) -> pd.DataFrame:
+        """The table as text."""
+        rows = []
+        for figures in self.table.to_dict("records"):
+            text = {"Row": figures["row"], "Seeds": str(figures["seeds"])}
+            for metric in self.metrics:
+                text[metric] = _number(figures[metric]) + _number(figures[f"{metric} sd"], " ± {:.2f}", "")
+                text[f"Δ {metric}"] = _difference(figures, metric)
+                if f"{metric} published" in figures:
+                    text[f"{metric}, published"] = _number(figures[f"{metric} published"])
+            text["Parameters (M)"] = _number(figures["parameters"] / 1e6)
+            text["GFLOPs"] = _number(figures["flops"] / 1e9, "{:.3f}")
+            text["Training (s)"] = _number(figures["seconds"], "{:,.0f}")
+            rows.append(text)
+        return pd.DataFrame(rows)
+
+    @property
+    def conditions(self) -> str:
+        tasks, features = ("; ".join(self.table[column].dropna().unique()) for column in ("task", "features"))
+        data = self.plan.workspace.settings.data.format.replace("demo", "the demo (generated)")
+        protocol = self.plan.study.protocol
+        return f"Data: {data}, {self.split} split. Task: {tasks}. Protocol: {protocol}. Features: {features}."
+
+    @property
+    def caption(self) -> str:
+        return f"{self.plan.study.title or self.plan.name}. {self.conditions}"
+
+    @property
+    def verdict(self) -> str:
+        verdicts = pd.concat([self.table[f"{metric} verdict"] for metric in self.metrics]).value_counts()
+        better, worse, unclear = (int(verdicts.get(word, 0)) for word in ("better", "worse", "unclear"))
+        if not (total := better + worse + unclear):
+            return "No difference has an interval, so none is marked: that needs a baseline and at least two seeds."
+        return (
+            f"Wins (▲): {better} of {total} differences. Losses (▼): {worse}. Either means that the 95% interval "
+            f"leaves out zero; with no true difference, chance would give {0.025 * total:.2f} of each."
+        )
+
+
+def _number(value: Any, form: str = "{:.2f}", missing: str = "-") -> str:
+    return missing if pd.isna(value) else form.format(value)
+
+
+def _difference(figures: dict[Any, Any], metric: str) -> str:
+    text = _number(figures[f"{metric} difference"], "{:+.2f}", "")
+    if verdict := figures[f"{metric} verdict"]:
+        mark = {"better": " ▲", "worse": " ▼", "unclear": ""}[verdict]
+        text += f" [{figures[f'{metric} low']:+.2f}, {figures[f'{metric} high']:+.2f}]{mark}"
+    return text

@@ -1,0 +1,55 @@
+"""Where a gated union feature is strong, with the pair's own labels and with random ones (LANDMARK Fig. 6)."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+from sgg import boxes
+from sgg.photos import load_photo
+from sgg.trainer.components import Module, Trace
+from sgg.trainer.encoder import standardised
+from sgg.trainer.inference import evaluating
+from sgg.trainer.job import Job
+from sgg.trainer.recipe import overrides
+from sgg.trainer.restore import LoadedRun
+
+_GRID = 7
+
+
+def has_heat_maps(job: Job) -> bool:
+    gated = any(overrides(module.type, Module, "gate") for module in job.recipe.modules)
+    return gated and job.recipe.train.task != "sgdet" and job.index is not None and job.index.info.shape.grid == _GRID
+
+
+def heat_maps(loaded: LoadedRun, images: np.ndarray) -> Figure:
+    """A column for the first relation of each image."""
+    prepared, model, rng = loaded.prepared, loaded.model, np.random.default_rng(0)
+    classes = prepared.scenes.vocabulary.classes
+    figure = Figure(figsize=(2.5 * len(images), 5), layout="constrained")
+    columns = figure.subplots(2, len(images), squeeze=False).T
+    for item, column in zip(loaded.loader.unlabelled(images, 1), columns, strict=True):
+        scene = prepared.scenes[item.images[0]]
+        ends = scene.relations[0, :2].astype(np.int64)
+        pair = int(item.candidates.find(ends[None])[0])
+        left, top, right, bottom = boxes.union(*scene.boxes[ends]).tolist()
+        crop = load_photo(prepared.photos / scene.name, prepared.upright).crop((left, top, right, bottom))
+        with evaluating(model) as device:
+            batch = item.batch.to(device)
+            assert batch.unions is not None and batch.union_of is not None
+            own = model.encode(batch, Trace()).graph
+            shifts = torch.tensor(rng.integers(1, max(2, len(classes) - 1), len(own.labels)), device=device)
+            wrong = (own.labels - 1 + shifts) % (len(classes) - 1) + 1
+            control = replace(own, labels=wrong, probabilities=torch.nn.functional.one_hot(wrong, len(classes)).float())
+            cells = standardised(batch.unions[batch.union_of[pair]][None]).view(_GRID, _GRID, -1)
+            gates = [model.gate(graph, Trace()) for graph in (own, control)]
+            heats = [(cells * gate[pair]).norm(dim=2).cpu().numpy() for gate in gates if gate is not None]
+        for axes, graph, heat, colour in zip(column, (own, control), heats, ("black", "#c0392b"), strict=True):
+            axes.imshow(crop, extent=(left, right, bottom, top))
+            axes.imshow(heat, extent=(left, right, bottom, top), cmap="jet", alpha=0.4, interpolation="bicubic")
+            axes.set_title(
+                " - ".join(classes[label] for label in graph.labels[ends].tolist()), color=colour, fontsize=10
+            )
+            axes.set_axis_off()
+    return figure

@@ -1,0 +1,95 @@
+"""A study's files: one self-contained page, and its table as CSV, Markdown and LaTeX."""
+
+import base64
+import io
+from pathlib import Path
+
+import jinja2
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+from PIL.Image import Image
+
+from sgg.outputs import replacing
+from sgg.studies import charts
+from sgg.studies.findings import Findings
+from sgg.studies.heat_maps import has_heat_maps, heat_maps
+from sgg.studies.markup import to_latex, to_markdown
+from sgg.tables import write_csv
+from sgg.trainer.examples import draw_examples, example_images
+
+_EXAMPLES = 3
+_RAREST = 10
+
+
+def write_report(findings: Findings, pictures: bool) -> Path:
+    """`pictures` adds the parts that run models on photos, which a report between two seeds leaves out."""
+    folder = findings.plan.folder
+    write_csv(findings.table, folder / "results.csv")
+    write_csv(findings.by_cell, folder / "cells.csv")
+    by_predicate = {row.name: findings.by_predicate(row.name) for row in findings.plan.rows if findings.cells(row.name)}
+    if by_predicate:
+        write_csv(pd.concat(by_predicate, names=["row"]).reset_index(), folder / "predicates.csv")
+    with matplotlib.rc_context({"text.parse_math": False}):
+        sections = {
+            "trade_offs": [_embedded(figure) for figure in charts.trade_offs(findings)],
+            "gains": [_embedded(charts.predicate_gains(findings, row)) for row in findings.comparisons],
+            "curves": [_embedded(figure) for figure in charts.training_curves(findings)],
+            "examples": _examples(findings) if pictures else [],
+            "heat_maps": _heat_maps(findings) if pictures else [],
+        }
+    template = jinja2.Template(Path(__file__).with_name("report.html.j2").read_text("utf-8"), autoescape=True)
+    caption = f"{findings.caption} {findings.verdict}"
+    texts = {
+        "results.md": to_markdown(findings.display, caption),
+        "results.tex": to_latex(findings.display, caption),
+        "index.html": template.render(findings=findings, rarest=_rarest(findings, by_predicate), **sections),
+    }
+    for name, text in texts.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_text(text, encoding="utf-8")
+    return folder / "index.html"
+
+
+def _embedded(picture: Figure | Image) -> str:
+    file, kind = io.BytesIO(), "png" if isinstance(picture, Figure) else "jpeg"
+    if isinstance(picture, Figure):
+        picture.savefig(file, format=kind, dpi=130)
+    else:
+        picture.convert("RGB").save(file, kind, quality=88)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+def _rarest(findings: Findings, by_predicate: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """He et al.'s Table 3, turned: a row for each of the study's, a column for each of the rarest predicates."""
+    if not by_predicate:
+        return pd.DataFrame()
+    counts = next(iter(by_predicate.values())).query("support > 0")
+    published = {key.partition(" of ")[2] for row in findings.plan.rows for key in row.published}
+    rarest = counts[counts.index.isin(published)] if published & set(counts.index) else counts.tail(_RAREST)
+    lines = {("Relations in the split", ""): [f"{support:.0f}" for support in rarest["support"]]}
+    for row in findings.plan.rows:
+        for metric in findings.plan.study.predicate_metrics if row.name in by_predicate else ():
+            lines[row.name, metric] = [f"{value:.1f}" for value in by_predicate[row.name].loc[rarest.index, metric]]
+            theirs = [row.published.get(f"{metric} of {predicate}") for predicate in rarest.index]
+            if any(value is not None for value in theirs):
+                lines[row.name, f"{metric}, published"] = ["-" if value is None else f"{value:.1f}" for value in theirs]
+    return pd.DataFrame(list(lines.values()), index=list(lines), columns=rarest.index)
+
+
+def _examples(findings: Findings) -> list[str]:
+    """The comparison with the largest gain in the last metric, at its first seed."""
+    images = example_images(findings.plan.prepared, findings.split, _EXAMPLES)
+    if not (findings.finished and len(images)):
+        return []
+    gains = findings.table.set_index("row")[f"{findings.metrics[-1]} difference"].astype(float).fillna(0)
+    best = max(findings.comparisons, key=lambda row: gains[row.name], default=None)
+    rows = [best.baseline, best.name] if best else [findings.finished[0][0].row]
+    models = {row: findings.cells(row)[0][0].load() for row in rows}
+    return [_embedded(drawing) for _, drawing in draw_examples(models, images)]
+
+
+def _heat_maps(findings: Findings) -> list[tuple[str, str]]:
+    images = example_images(findings.plan.prepared, findings.split, _EXAMPLES + 1)
+    cells = [cell for cell, _ in findings.finished if has_heat_maps(cell.job)] if len(images) else []
+    return [(cell.row, _embedded(heat_maps(cell.load(), images))) for cell in cells[:1]]
