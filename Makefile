@@ -3,7 +3,7 @@ VENV := $(CURDIR)/.venv
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint bench
 
 setup: .venv/.installed
 
@@ -30,3 +30,6 @@ lint: setup
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+bench: setup
+	.venv/bin/python -m benchmarks $(ONLY)

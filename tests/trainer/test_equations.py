@@ -79,8 +79,8 @@ def test_lam_equals_convolutions_on_the_pooled_outer_product(small, activation):
         first = F.conv2d(pooled, lam.first.weight.view(7, 1, 3, 3))
         first = lam.first_norm(first.permute(0, 2, 3, 1).flatten(1)).relu().view(1, 3, 3, 7).permute(0, 3, 1, 2)
         second = F.conv2d(first, lam.second.weight.view(6, 3, 3, 7).permute(0, 3, 1, 2), lam.second.bias)
-        gate = lam.second_norm(second.flatten())  # Eq. 4
-        close(gates[pair], gate.relu() if activation == "relu" else 2 * gate.sigmoid())
+        gate = second.flatten() / math.sqrt(63)  # Eq. 4
+        close(gates[pair], (1 + gate).relu() if activation == "relu" else 2 * gate.sigmoid())
 
 
 @pytest.mark.parametrize("norm_first", [True, False])

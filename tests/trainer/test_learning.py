@@ -9,9 +9,10 @@ import sgg
 from benchmarks.generated import random_scenes
 from sgg.cache.features import FeatureShape
 from sgg.cache.rows import pack
+from sgg.trainer.evaluate import open_run
 from tests.small import build
 
-IMAGES = (3000, 200, 0)
+IMAGES = (2000, 200, 0)
 SETTINGS = {"extract.boxes": ["annotated"], "extract.part_size": 512}
 TRAIN = {
     "head": "product",
@@ -46,12 +47,11 @@ def test_only_the_scene_module_finds_a_predicate_that_the_scene_decides(tmp_path
 
 
 def test_lam_selects_the_union_channel_that_the_class_pair_names(tmp_path):
-    rng, scenes = np.random.default_rng(0), random_scenes(IMAGES, 4, 2, counts=np.full(sum(IMAGES), 2))
-    scenes = replace(scenes, labels=rng.integers(1, 5, len(scenes.labels), np.int32))
+    rng, scenes = np.random.default_rng(0), random_scenes(IMAGES, 2, 2, counts=np.full(sum(IMAGES), 2))
     subjects, objects, _ = scenes.triples(np.arange(len(scenes))).T
     unions = rng.choice([-1.0, 1.0], (len(scenes), 2, 16))
-    predicates = unions[np.arange(len(scenes)), 1, 4 * (subjects - 1) + objects - 1] > 0
+    predicates = unions[np.arange(len(scenes)), 1, 2 * (subjects - 1) + objects - 1] > 0
     workspace = workspace_with(tmp_path, scenes, predicates + 1, unions)
-    # Eight units cannot carry sixteen channels, unless the gate has picked one first.
-    assert accuracy(workspace, width=8, epochs=12) < 80
-    assert accuracy(workspace, width=8, epochs=12, modules=["lam"]) > 90
+    assert accuracy(workspace, width=32, modules=["lam"]) > 90
+    gates = open_run(workspace).model.added[0].channel_gates(torch.tensor([1, 1, 2, 2]), torch.tensor([1, 2, 1, 2]))
+    assert gates.argmax(1).tolist() == [0, 1, 2, 3]

@@ -36,17 +36,16 @@ class LanguageAttention(Module):
         self.first = nn.Linear(9, settings.width, bias=False)
         self.first_norm = nn.LayerNorm(9 * settings.width)
         self.second = nn.Linear(9 * settings.width, setup.features.channels)
-        self.second_norm = nn.LayerNorm(setup.features.channels)
-        nn.init.constant_(self.second_norm.weight, 0.5)
-        nn.init.constant_(self.second_norm.bias, float(self.rectified))  # the gate starts around 1
 
     def channel_gates(self, subjects: Tensor, objects: Tensor) -> Tensor:
         """Two [n] of classes to [n, channels]. Pooling an outer product is the outer product of the pooled vectors."""
         rows, columns = _pooled(self.subject_words.weight), _pooled(self.object_words.weight)
         matrix = rows.index_select(0, subjects)[:, :, None] * columns.index_select(0, objects)[:, None]
         patches = matrix.unfold(1, 3, 1).unfold(2, 3, 1).reshape(-1, 9, 9)
-        gates = self.second_norm(self.second(self.first_norm(self.first(patches).flatten(1)).relu_()))
-        return gates.relu() if self.rectified else 2 * gates.sigmoid()
+        hidden = self.first_norm(self.first(patches).flatten(1)).relu_()
+        # In place of a second norm. The gate starts near 1 and moves slowly, since a shut channel learns no more.
+        gates = self.second(hidden) / math.sqrt(hidden.shape[1])
+        return (1 + gates).relu_() if self.rectified else 2 * gates.sigmoid()
 
     def gate(self, graph: Graph, trace: Trace) -> Tensor:
         subjects, objects = graph.at_subjects(graph.labels), graph.at_objects(graph.labels)

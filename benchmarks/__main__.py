@@ -1,0 +1,18 @@
+"""python -m benchmarks [NAME...]: run benchmarks in a temporary folder, and print their figures."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+NAMES = ("prepare", "evaluator", "full_size", "sgdet", "scaling", "commands", "gpu")
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(NAMES):
+        sys.exit(f"there is no benchmark {unknown.pop()}; choose from {', '.join(NAMES)}")
+    for name in sys.argv[1:] or NAMES:
+        print(f"== {name}", flush=True)
+        with TemporaryDirectory() as scratch:
+            figures = import_module(f"benchmarks.{name}").run(Path(scratch))
+            for key, value in figures.items() if isinstance(figures, dict) else figures:
+                print(f"{key:<72} {value:>12,.{5 if value < 1 else 2}f}", flush=True)

@@ -1,0 +1,36 @@
+"""SGDet at 80 detections, read cold, and PredCls with GQA's vocabulary."""
+
+from pathlib import Path
+
+from benchmarks import x101
+from benchmarks.full_size import HEADS
+from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
+from benchmarks.timing import Figures, forget, timed, training_rate
+
+SPLITS = (192, 4, 128)
+SETTINGS = {"extract": {"detector": "hf:generated", "backbone": None}, "train.width": 512}
+
+
+def run(scratch: Path) -> Figures:
+    baseline = x101.run(scratch / "x101")["stock_backbone_seconds"]
+    yield "stock_backbone_seconds", baseline
+    detected = {"extract.boxes": ["annotated", "detected"], "train.task": "sgdet", "train.epochs": 1}
+    workspace = make_workspace(folder := scratch / "sgdet", random_scenes(SPLITS), SETTINGS | detected)
+    write_cache(workspace, VG150_SHAPE)
+    timed(folder, "sgg stats")
+    for head in HEADS:
+        forget(folder / "cache")
+        yield f"{head}, training: GB", timed(folder, f"sgg train -S train.head={head}").gigabytes
+        yield "  images/s", training_rate(folder)
+        forget(folder / "cache")
+        few, many = timed(folder, "sgg eval"), timed(folder, "sgg eval --split test")
+        rate = (SPLITS[2] - SPLITS[1]) / (many.seconds - few.seconds)  # the difference leaves out the start-up
+        yield f"{head}, evaluation: GB", many.gigabytes
+        yield "  images/s", rate
+        yield "  over the stock backbone", rate * baseline
+
+    modules = {"train.modules": ["lam", "lcm", "eem", "scene", "transfer", "calibration"], "train.steps": 20}
+    scenes = random_scenes((20_000, 100, 0), classes=1700, predicates=310)
+    write_cache(make_workspace(folder := scratch / "gqa", scenes, SETTINGS | modules), VG150_SHAPE)
+    yield from timed(folder, "sgg stats").figures("1,700 classes and 310 predicates, sgg stats")
+    yield from timed(folder, "sgg train").figures("1,700 classes and 310 predicates, 20 steps with all modules")
