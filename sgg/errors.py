@@ -11,7 +11,7 @@ class UserError(Exception):
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or else all of them."""
     known = list(choices)
-    nearest = get_close_matches(word, known, n=1)
+    nearest = get_close_matches(word, known, n=1) or get_close_matches(word.lower(), known, n=1)
     return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known) or 'nothing'}"
 
 

@@ -3,36 +3,36 @@
 import copy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
-import yaml
 from pydantic import BaseModel, ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from sgg.config import TrainSettings
 from sgg.errors import UserError, suggestion
 from sgg.limits import MAX_YAML_BYTES
 
 Model = TypeVar("Model", bound=BaseModel)
 
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where YAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+_FIXES = {
+    r"'\t'": "; use spaces, not tabs",
+    "escape": "; write a path with / or without the double quotes",
+}
+"""By a part of the parser's complaint."""
 
 
 def _parse(text: str | bytes, where: object) -> Any:
+    """With DVC's parser, so that both read the same values. In PyYAML's older dialect the predicate `on` is true."""
     try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise UserError(f"{where}, line {line}: {error.problem}") from None
-    except yaml.YAMLError:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
+        problem = " ".join(error.problem.split())
+        if problem.startswith("found duplicate key"):
+            problem = problem.split('"')[1] + " is set twice"
+        fix = next((fix for part, fix in _FIXES.items() if part in problem), "")
+        raise UserError(f"{where}, line {error.problem_mark.line + 1}: {problem}{fix}") from None
+    except YAMLError:
         raise UserError(f"{where} is not UTF-8 text; save it as UTF-8") from None
 
 
@@ -79,10 +79,44 @@ def merge(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
+def _members(annotation: Any) -> list[Any]:
+    """All that is inside a type, such as a Literal's choices and the None of an optional one."""
+    return [annotation, *(member for part in get_args(annotation) for member in _members(part))]
+
+
+def _respelled(model: type[BaseModel], values: Any) -> Any:
+    """With choices in any letter case, such as PredCls, and Python's None for null."""
+    if not isinstance(values, dict):
+        return values
+    values = dict(values)
+    for key in values.keys() & model.model_fields.keys():
+        value, annotation = values[key], model.model_fields[key].annotation
+        members = _members(annotation)
+        named = model is TrainSettings and key in ("head", "modules", "debias")
+        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+            values[key] = _respelled(annotation, value)
+        elif str(value).lower() == "none" and (type(None) in members or get_origin(annotation) is list):
+            values[key] = None
+        elif named or any(get_origin(member) is Literal for member in members):
+            values[key] = (
+                [_choice(item, members, named) for item in value]
+                if isinstance(value, list)
+                else _choice(value, members, named)
+            )
+    return values
+
+
+def _choice(value: Any, choices: list[Any], component: bool) -> Any:
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower()
+    return word if word in choices or (component and ":" not in word) else value
+
+
 def validate(model: type[Model], values: Any, where: object, prefix: str = "") -> Model:
     """Typed settings, or one line on the first mistake. `prefix` is the dotted key of the section."""
     try:
-        return model.model_validate(values)
+        return model.model_validate(_respelled(model, values))
     except ValidationError as errors:
         error = errors.errors()[0]
     location = [str(part) for part in error["loc"]]
