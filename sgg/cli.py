@@ -131,7 +131,7 @@ def evaluate(
     code: Code = None,
     overrides: Overrides = None,
 ) -> None:
-    """Score a run. -S train.debias=[tde] or [logit-adjust] switches these without retraining."""
+    """Score a run. -S train.debias=tde or logit-adjust switches these without retraining."""
     from sgg.terminal import show_results
     from sgg.trainer.evaluate import evaluate
 

@@ -8,7 +8,16 @@ from typing import Annotated, NotRequired
 
 import numpy as np
 import orjson
-from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    with_config,
+)
 from typing_extensions import TypedDict
 
 from sgg.errors import UserError
@@ -16,7 +25,15 @@ from sgg.limits import MAX_BOXES, MAX_LINE_BYTES
 from sgg.outputs import replacing
 from sgg.scenes import Scene, Vocabulary, normal_name
 
-Name = Annotated[str, Field(min_length=1), AfterValidator(normal_name)]
+
+def _label(name: str, info: ValidationInfo) -> str:
+    """The context says whether the spelling is kept."""
+    if not (normal := normal_name(name)):
+        raise ValueError("a label needs at least 1 character")
+    return name if info.context else normal
+
+
+Name = Annotated[str, StringConstraints(strip_whitespace=False), AfterValidator(_label)]
 Score = Annotated[float, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=2**20)]
 
@@ -47,8 +64,8 @@ class Record(TypedDict):
 _RECORD = TypeAdapter(Record)
 
 
-def read_records(path: Path) -> Iterator[tuple[str, Record]]:
-    """Each scene with its place in the file, checked, and with labels in their normal spelling."""
+def read_records(path: Path, as_written: bool = False) -> Iterator[tuple[str, Record]]:
+    """Each scene with its place in the file, checked, and with labels in their normal spelling or `as_written`."""
     if not path.is_file():
         raise UserError(f"{path}: no such file")
     with path.open("rb") as file:
@@ -57,12 +74,12 @@ def read_records(path: Path) -> Iterator[tuple[str, Record]]:
             if len(line) > MAX_LINE_BYTES:
                 raise UserError(f"{place} is longer than the limit of {MAX_LINE_BYTES:,} bytes; write a scene a line")
             if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield place, _parse(line, place)
+                yield place, _parse(line, place, as_written)
 
 
-def _parse(line: bytes, place: str) -> Record:
+def _parse(line: bytes, place: str, as_written: bool) -> Record:
     try:
-        record = _RECORD.validate_json(line)
+        record = _RECORD.validate_json(line, context=as_written)
     except ValidationError as errors:
         error = errors.errors()[0]
         if not error["loc"]:

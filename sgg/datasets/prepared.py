@@ -85,7 +85,10 @@ class DataFolder:
         """Why the outputs cannot be used, if so."""
         for key, value in self.origin.settings().items():
             if summary.settings.get(key) != value:
-                return f"data.{key} has changed since the data was prepared"
+                return (
+                    f"data.{key} has changed since the data was prepared "
+                    "(a value given to `sgg prepare` with -S must be given again, or put in params.yaml)"
+                )
         if summary.sources is not None:
             for name, found in self.origin.file_digests().items():
                 if summary.sources.get(name) != found:
@@ -125,11 +128,11 @@ def save_prepared(workspace: Workspace, scenes: Scenes) -> Summary:
 def load_prepared(workspace: Workspace) -> Prepared:
     """Needs neither the source nor the photos."""
     folder = DataFolder(Origin(workspace))
-    summary = folder.summary()
+    summary, fix = folder.summary(), f"run `{workspace.command('prepare', 'data.')}`"
     if summary is None:
-        raise UserError(f"{folder.path / SUMMARY} is missing or damaged; run `sgg prepare`")
+        raise UserError(f"{folder.path / SUMMARY} is missing or damaged; {fix}")
     if problem := folder.problem(summary):
-        raise UserError(f"{problem}; run `sgg prepare`")
+        raise UserError(f"{problem}; {fix}")
     vocabulary = Vocabulary.from_json(orjson.loads(folder.file(VOCABULARY).read_bytes()))
     # Plain views, because indexing an np.memmap is several times slower.
     arrays = {

@@ -22,7 +22,7 @@ def _files(source: Path) -> list[Path]:
 
 
 def _read(source: Path, changes: Changes) -> Annotations:
-    return Annotations(read_records(required(_files(source), source, SCENES)[0]))
+    return Annotations(read_records(required(_files(source), source, SCENES)[0], as_written=True))
 
 
 FORMAT = Format(_files, _read)

@@ -1,38 +1,38 @@
 """A new workspace, under git and DVC, with a first commit."""
 
-import io
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from sgg.config import Settings, Task
+from sgg.config import Settings, Task, TrainSettings
 from sgg.errors import UserError, suggestion
 from sgg.params import flatten, merge, read_yaml, validate
 from sgg.scaffold.params_file import render
-from sgg.trainer.recipe import idle_sections
+from sgg.trainer.recipe import Recipe, idle_sections
 from sgg.workspace import PARAMS, Workspace
 
 _HERE = Path(__file__).parent
 PRESETS = {path.stem: path for path in sorted((_HERE / "presets").glob("*.yaml"))}
 
 _IGNORED = (
-    "/data/",
-    "/cache/",
-    "/priors/",
-    "/runs/",
-    "/reports/",
-    "/detector/",
-    "/dvc_plots/",
-    "/.*.lock",
-    "/.*.partial/",
+    *("/data/", "/cache/", "/priors/", "/runs/", "/reports/", "/detector/", "/dvc_plots/"),
+    *("/.*.lock", "/.*.partial/", "/.*.replaced/", "__pycache__/", "/.venv/"),
 )
-_PATHS = ("data.source", "data.images", "extract.weights", "extract.detector", "stats.words", "eval.zero_shot")
+_DVC_FILES = {
+    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
+    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+    ".dvcignore": "/.venv/\n",
+    ".dvc/plots/losses.json": (_HERE / "losses.json").read_text(),
+}
+_PATHS = (
+    *("data.source", "data.images", "extract.weights", "extract.detector", "extract.backbone"),
+    *("detector.config", "detector.weights", "stats.words", "eval.zero_shot"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _RunStages:
 
 
 def workspace_files(presets: Sequence[str] = (), overrides: Mapping[str, Any] | None = None) -> dict[str, str]:
-    """`params.yaml` and `dvc.yaml`. A preset's `stages` adds the detector's, or those of further tasks."""
+    """Each file's text. A preset's `stages` adds the detector's stage to `dvc.yaml`, or those of further tasks."""
     values: dict[str, Any] = {}
     for name in presets:
         if name not in PRESETS:
@@ -56,41 +56,46 @@ def workspace_files(presets: Sequence[str] = (), overrides: Mapping[str, Any] | 
         values = merge(values, read_yaml(PRESETS[name]))
     stages = values.pop("stages", {})
     settings = validate(Settings, merge(values, overrides or {}), "-S")
-    idle_sections(settings.train, ["train.head"])
-    tasks = [task for task in stages.get("tasks", []) if task != settings.train.task]
+    idle_sections(settings.train, ["train.head", *flatten(overrides or {})])
+    _check_built_ins(settings.train)
     tasks = [
         task
-        for task in tasks
-        if settings.extract.reads_photos and (task != "sgdet" or "detected" in settings.extract.boxes)
+        for task in stages.get("tasks", [])
+        if task != settings.train.task
+        and settings.extract.reads_photos
+        and (task != "sgdet" or "detected" in settings.extract.boxes)
     ]
     template = jinja2.Template((_HERE / "dvc.yaml.j2").read_text(), trim_blocks=True, keep_trailing_newline=True)
     runs = [_RunStages(), *map(_RunStages.for_task, tasks)]
-    return {PARAMS: render(settings), "dvc.yaml": template.render(fit_detector=stages.get("fit_detector"), runs=runs)}
+    pipeline = template.render(fit_detector=stages.get("fit_detector"), runs=runs)
+    return {PARAMS: render(settings), "dvc.yaml": pipeline, **_DVC_FILES}
+
+
+def _check_built_ins(train: TrainSettings) -> None:
+    """The user's own classes cannot be checked, since their files are yet to be written."""
+    names: dict[str, Any] = {key: [n for n in getattr(train, key) if ":" not in n] for key in ("modules", "debias")}
+    names["head"] = TrainSettings().head if ":" in train.head else train.head
+    Recipe.of(train.model_copy(update=names), Path())
 
 
 def init(folder: str | Path, presets: Sequence[str] = (), overrides: Mapping[str, Any] | None = None) -> Workspace:
     """Later presets win, and overrides win over all. With neither, the workspace is the demo's."""
-    from dvc.repo import Repo
-
     folder = Path(folder).resolve()
     files = workspace_files(
         presets, {key: _rebased(key, value, folder) for key, value in flatten(overrides or {}).items()}
     )
-    for name in files:
+    for name in (PARAMS, "dvc.yaml"):
         if (folder / name).exists():
             raise UserError(f"{folder / name} exists already; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
     _git(folder, "init", "--quiet")
-    ours = [*files, ".gitignore"]
-    os.environ["DVC_NO_ANALYTICS"] = "1"
-    if not (folder / ".dvc").exists():
-        with redirect_stdout(io.StringIO()), Repo.init(str(folder)) as repository, repository.config.edit() as config:
-            config["core"].update(analytics=False, check_update=False)
-        ours += [".dvc/config", ".dvc/.gitignore", ".dvcignore"]
+    files = {name: text for name, text in files.items() if not (folder / name).exists()}  # DVC may be set up already
     for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     with (folder / ".gitignore").open("a") as file:
-        file.write("\n" * bool(file.tell()) + "\n".join([*_IGNORED, "__pycache__/", ""]))
+        file.write("\n" * bool(file.tell()) + "\n".join([*_IGNORED, ""]))
+    ours = [*files, ".gitignore"]
     _git(folder, "add", "--force", *ours)
     nameless = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True).returncode
     identity = ["-c", "user.name=sgg", "-c", "user.email=sgg@localhost"] if nameless else []

@@ -14,7 +14,7 @@ from sgg.outputs import replacing, write_json
 from sgg.params import flatten, merge, validate
 from sgg.scenes import Split
 from sgg.tables import write_csv
-from sgg.trainer.recipe import idle_sections
+from sgg.trainer.recipe import idle_sections, section_name
 from sgg.trainer.restore import LoadedRun, load_recipe
 from sgg.trainer.run import MAIN, Run, run_folder
 from sgg.trainer.train import params_digests, portable
@@ -49,7 +49,7 @@ def open_run(workspace: Workspace, name: str = MAIN, code: Collection[str] = ())
     values = merge({"train": trained.train.model_dump()}, given)["train"]
     if "train.debias" in given:
         values["debias"] = [*trained.for_training().train.debias, *current.debias]
-    for key in {name.rpartition(":")[2] for name in values["debias"]} - set(trained.train.sections):
+    for key in {section_name(name) for name in values["debias"]} - set(trained.train.sections):
         values[key] = current.sections.get(key, {})
     switched = validate(TrainSettings, values, "-S", "train.")
     idle_sections(switched, {*given, "train.debias"})

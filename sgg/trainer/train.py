@@ -62,10 +62,18 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
     # Copies, because safetensors refuses a layer that two modules share.
     weights = safetensors.torch.save({name: value.to("cpu", copy=True) for name, value in model.state_dict().items()})
     Run.save(work / "run", info, weights, job.priors)
-    write_csv(pd.DataFrame(history.curves), work / "run" / "curves.csv")
+    _write_curves(pd.DataFrame(history.curves), work / "run")
     replace_folder(work / "run", folder)
     shutil.rmtree(work)
     return Run.open(folder)
+
+
+def _write_curves(curves: pd.DataFrame, folder: Path) -> None:
+    """The losses also get a row each, because `dvc.yaml` cannot know their columns' names."""
+    write_csv(curves, folder / "curves.csv")
+    losses = curves.set_index("epoch").filter(regex="^loss").rename(columns={"loss": "total"})
+    losses = losses.rename(columns=lambda name: name.removeprefix("loss_"))
+    write_csv(losses.melt(var_name="term", ignore_index=False).reset_index(), folder / "losses.csv")
 
 
 def params_digests(workspace: Workspace) -> dict[str, str]:

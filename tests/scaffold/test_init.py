@@ -1,0 +1,95 @@
+from itertools import pairwise
+
+import pytest
+
+from sgg.config import Settings
+from sgg.errors import UserError
+from sgg.params import read_yaml
+from sgg.scaffold.init import PRESETS, init, workspace_files
+from sgg.trainer.recipe import Recipe
+from tests.commands import ROOT, sgg, shell
+
+
+def test_the_repositorys_root_is_the_workspace_that_init_writes(tmp_path):
+    """After a change to a default or a comment, copy the file here from a new `sgg init DIR`."""
+    init(tmp_path)
+    for name in workspace_files():
+        assert (ROOT / name).read_text() == (tmp_path / name).read_text(), name
+    ignored = [set((folder / ".gitignore").read_text().split()) for folder in (tmp_path, ROOT)]
+    assert ignored[0] <= ignored[1]
+
+
+def test_with_no_git_identity_the_workspace_is_still_committed(tmp_path, monkeypatch):
+    (tmp_path / "config").write_text("[user]\nuseConfigOnly = true\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    for role in "AUTHOR", "COMMITTER":
+        monkeypatch.delenv(f"GIT_{role}_NAME", raising=False)
+        monkeypatch.delenv(f"GIT_{role}_EMAIL", raising=False)
+    workspace = init(tmp_path / "my café")
+    assert shell(workspace.folder, "git log --format=%an").out == "sgg\n"
+    assert shell(workspace.folder, "git status --porcelain").out == ""
+    assert workspace.settings.data == Settings().data
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_gives_a_recipe_that_its_features_can_serve(tmp_path, preset):
+    workspace = init(tmp_path, [preset])
+    Recipe.of(workspace.settings.train, tmp_path).check_features(workspace.settings)
+    assert {"prepare", "extract", "stats", "train", "eval"} <= set(read_yaml(tmp_path / "dvc.yaml")["stages"])
+    assert preset in sgg(tmp_path, "init --help").out
+
+
+def test_later_presets_win_and_overrides_win_over_all(tmp_path):
+    sgg(tmp_path, "init one --preset landmark --preset long-tail -S train.width=24")
+    train = read_yaml(tmp_path / "one" / "params.yaml")["train"]
+    assert (train["modules"], train["labels"], train["width"]) == (["scene", "transfer", "calibration"], "detector", 24)
+
+
+def test_every_setting_has_a_comment():
+    lines = workspace_files()["params.yaml"].splitlines()
+    settings = [(above, line) for above, line in pairwise(lines) if line and not line.lstrip().startswith("#")]
+    assert len(settings) > 80
+    assert [line for above, line in settings if not above.lstrip().startswith("#") and line[-1] != ":"] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--preset landmarks", "did you mean landmark?"),
+        ("-S data.sorce=x", "did you mean data.source?"),
+        ("-S train.head=motif", "did you mean motifs?"),
+        ("-S train.modules=[lamm,mine:Mine]", "did you mean lam?"),
+        ("-S train.eeem.mu=0.5", "did you mean eem?"),
+        ("-S train.modules=eem -S train.eem.muu=0.5", "did you mean train.eem.mu?"),
+        ("-S train.bgnn.rounds=2", "has no effect"),
+        ("-S train.head=freq -S train.modules=lam", "no effect"),
+    ],
+)
+def test_a_typo_is_refused_before_anything_is_made(tmp_path, options, message):
+    assert message in sgg(tmp_path, f"init new {options}", status=2).err
+    assert not (tmp_path / "new").exists()
+
+
+def test_a_class_that_is_yet_to_be_written_is_accepted(tmp_path):
+    workspace = init(tmp_path, overrides={"train.head": "mine:Mine", "train.Mine.depth": 2})
+    assert workspace.settings.train.sections["Mine"] == {"depth": 2}
+
+
+def test_an_existing_folder_keeps_its_files_and_a_workspace_is_not_replaced(tmp_path):
+    (tmp_path / ".gitignore").write_text("private")
+    (tmp_path / "notes.txt").write_text("mine")
+    init(tmp_path, overrides={"train.epochs": 3})
+    assert (tmp_path / ".gitignore").read_text().startswith("private\n/data/")
+    assert shell(tmp_path, "git status --porcelain").out == "?? notes.txt\n"
+    with pytest.raises(UserError, match="exists already"):
+        init(tmp_path)
+    assert read_yaml(tmp_path / "params.yaml")["train"]["epochs"] == 3
+
+
+def test_paths_are_taken_from_where_the_command_is_typed(tmp_path):
+    (tmp_path / "scenes.jsonl").touch()
+    (tmp_path / "dino").mkdir()
+    sgg(tmp_path, "init new -S data.format=scenes -S data.source=scenes.jsonl -S extract.backbone=hf:dino")
+    values = read_yaml(tmp_path / "new" / "params.yaml")
+    assert (values["data"]["source"], values["extract"]["backbone"]) == ("../scenes.jsonl", "hf:../dino")
