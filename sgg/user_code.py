@@ -22,14 +22,16 @@ def _sources(name: str, folder: Path) -> dict[str, Path]:
     module = name.partition(":")[0]
     if not all(word.isidentifier() for word in module.split(".")):
         raise UserError(f"{name}: write module:Class, such as my_head:MyHead for the file my_head.py")
-    finder = ModuleFinder([str(folder)])
+    finder = ModuleFinder([str(folder)], excludes=["sgg"])  # the repository's root is a workspace too
     try:
         finder.import_hook(module)
     except SyntaxError as error:
         raise UserError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
     except (ImportError, AttributeError):  # the second, for a folder with no __init__.py
         path = folder / f"{module.replace('.', '/')}.py"
-        raise UserError(f"{name}: there is no {path}, or a folder above it has no __init__.py") from None
+        raise UserError(
+            f"{name}: there is no {path}, or a folder that it lies in or imports from has no __init__.py"
+        ) from None
     found = {name: getattr(module, "__file__", None) for name, module in sorted(finder.modules.items())}
     return {name: Path(file) for name, file in found.items() if file}
 

@@ -1,6 +1,7 @@
 """A trained run with its frozen networks. Features take the same precision and rounding as in the cache."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from sgg import ragged
 from sgg.boxes import clip
-from sgg.cache.store import StoreInfo
+from sgg.cache.store import SOURCE_SETTINGS, StoreInfo
 from sgg.config import ExtractSettings, Settings
 from sgg.devices import pick_device
 from sgg.errors import UserError
@@ -26,6 +27,8 @@ from sgg.trainer.inference import predict_batch
 from sgg.trainer.loader import Unlabelled
 from sgg.trainer.restore import load_model, load_recipe
 from sgg.trainer.run import Run
+from sgg.trainer.train import portable
+from sgg.workspace import Workspace
 
 
 class Photo(NamedTuple):
@@ -53,6 +56,10 @@ class Predictor:
         target = pick_device(validate(Settings, {"device": device}, "--device").device)
         self.model = load_model(self.run, load_recipe(self.run, Path.cwd(), code), target)
         self.extractor = None
+        if (weights or backbone) and not self.run.info.store:
+            raise UserError(f"{run} was trained without photos, so --weights and --backbone would have no effect")
+        if backbone and not self.run.info.extract.backbone:
+            raise UserError(f"{run} uses no backbone; name its detector's weights with --weights")
         if store := self.run.info.store:
             with TemporaryDirectory() as folder:
                 settings, home = self._find_networks(store, Path(folder), weights, backbone)
@@ -62,6 +69,10 @@ class Predictor:
         self, store: StoreInfo, scratch: Path, weights: str | Path | None, backbone: str | Path | None
     ) -> tuple[ExtractSettings, Path]:
         settings, changes = self.run.info.extract, {}
+        with suppress(UserError):  # a run keeps no absolute path, but its workspace may still name the same files
+            current = Workspace.open(self._homes[0]).settings.extract
+            if portable(current).model_dump(include=SOURCE_SETTINGS) == settings.model_dump(include=SOURCE_SETTINGS):
+                changes = current.model_dump(include=SOURCE_SETTINGS)
         kind = (settings.detector or "").partition(":")[0]
         if store.detector_config:
             (scratch / "config.yaml").write_text(store.detector_config)
