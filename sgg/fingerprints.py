@@ -1,12 +1,13 @@
 """Hashes of values and files, by which every stage notices that its input has changed."""
 
 import hashlib
+import io
 import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import ZipFile
 
 import numpy as np
 import orjson
@@ -39,6 +40,16 @@ def file_digest(path: str | Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
+def checked_arrays(data: bytes) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file, or a ValueError. `np.load` would parse each before it checks its checksum."""
+    try:
+        with ZipFile(io.BytesIO(data)) as archive:
+            files = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
+    except Exception as error:  # a flipped bit can ask for a password or any decompressor, each with its own error
+        raise ValueError(error) from error
+    return {name: np.lib.format.read_array(io.BytesIO(file)) for name, file in files.items()}
+
+
 def stamps(paths: Iterable[str | Path]) -> np.ndarray:
     """A digest of each file's name, size and times, without reading it; empty for a missing file."""
 
@@ -67,7 +78,8 @@ def file_digests(paths: Sequence[str | Path], memo: Path) -> np.ndarray:
     """Each file's digest, empty for a missing file. Only those whose stamp is not in the memo are read."""
     current = stamps(paths)
     known = remembered = np.empty(0, DIGESTS)
-    with suppress(OSError, EOFError, ValueError, BadZipFile), np.load(memo) as saved:  # a lost memo only costs time
+    with suppress(OSError, KeyError, ValueError):  # a lost memo only costs time
+        saved = checked_arrays(memo.read_bytes())
         known, remembered = saved["stamps"], saved["digests"]
     position = find(current, known)
     digests = np.zeros(len(current), DIGESTS)

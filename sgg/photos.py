@@ -47,7 +47,8 @@ def _orientation(photo: Image.Image) -> int:
     if photo.format == "TIFF":  # Pillow has turned it already
         return 1
     try:
-        return int(photo.getexif().get(ExifTags.Base.Orientation, 1))
+        # The PNG plugin's own method decodes every pixel in search of a late EXIF block, which browsers ignore.
+        return int(Image.Image.getexif(photo).get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, TypeError, struct.error):
         return 1
 
