@@ -1,12 +1,12 @@
 """`sgg inspect`: the dataset, the stores and the runs of a workspace, with their sizes and health."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from rich.filesize import decimal
 
-from sgg.cache.index import Index, load_index
+from sgg.cache.index import DamagedIndexError, Index, load_index
 from sgg.cache.location import Location
 from sgg.cache.store import Store
 from sgg.datasets.prepared import Prepared, load_prepared
@@ -37,6 +37,8 @@ def inspect(workspace: Workspace, verify: bool = False) -> Inspection:
             ceiling = pd.DataFrame(recall_ceiling(prepared.scenes, detected).items(), columns=["limit", "percent"])
             found.tables["The most SGDet recall that the cached detections allow, on the val split"] = ceiling
         load_priors(workspace, prepared, index)
+    except DamagedIndexError as error:
+        found.damage.append(str(error))
     except UserError as error:
         found.notes.append(str(error))
     _stores(workspace, index, verify, found)
@@ -46,7 +48,7 @@ def inspect(workspace: Workspace, verify: bool = False) -> Inspection:
             Priors.load(priors)
         except UserError as error:
             found.damage.append(str(error))
-    return found
+    return replace(found, notes=[note for note in found.notes if note not in found.damage])
 
 
 def _dataset(prepared: Prepared, found: Inspection) -> None:

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -13,9 +12,15 @@ from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, FORMAT, SOURCE
 from sgg.config import BoxKind
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError, check_format
-from sgg.fingerprints import DIGESTS, digest, find
+from sgg.fingerprints import DIGESTS, checked_arrays, digest, find
 from sgg.scenes import SPLITS
 from sgg.workspace import Workspace
+
+_SAVED = ("digest", "parts", "part_of", "starts", "counts")
+
+
+class DamagedIndexError(UserError):
+    """Unlike a missing index, which only means that `sgg extract` has yet to run."""
 
 
 def keys_of(parts: Sequence[Part]) -> np.ndarray:
@@ -53,7 +58,7 @@ class Index:
 
     def save(self, workspace: Workspace) -> None:
         file, location = io.BytesIO(), _location(workspace, self.name)
-        arrays = {name: getattr(self, name) for name in ("digest", "parts", "part_of", "starts", "counts")}
+        arrays = {name: getattr(self, name) for name in _SAVED}
         np.savez(file, format=FORMAT, store=self.store.location.name, **arrays)
         if location.read() != file.getvalue():
             location.replace(file.getvalue())
@@ -88,11 +93,11 @@ def open_index(workspace: Workspace, name: str) -> Index:
     if (data := location.read()) is None:
         raise UserError(f"{cache} has no features for these boxes and extract settings; run `{command}`")
     try:
-        with np.load(io.BytesIO(data)) as file:
-            saved = {key: file[key] for key in ("format", "store", "digest", "parts", "part_of", "starts", "counts")}
-    except (BadZipFile, EOFError, KeyError, ValueError, NotImplementedError):
-        raise UserError(f"{location} is damaged; run `{command}`") from None
-    check_format(saved.pop("format").item(), FORMAT, location)
+        file = checked_arrays(data)
+        check_format(file["format"].item(), FORMAT, location)
+        saved = {key: file[key] for key in ("store", *_SAVED)}
+    except (KeyError, ValueError):
+        raise DamagedIndexError(f"{location} is damaged; run `{command}`") from None
     store = Store(cache / "stores" / saved.pop("store").item())
     if (info := store.info()) is None:
         raise UserError(f"the store {store.location} is missing or damaged; run `{command}`")

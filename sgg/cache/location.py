@@ -1,20 +1,22 @@
 """A folder of the cache, on a disk or in S3."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import fsspec
 import orjson
 
 from sgg.errors import UserError
 from sgg.fingerprints import digest
-from sgg.outputs import to_json
+from sgg.outputs import replacing, to_json
 from sgg.workspace import Workspace
 
 _S3 = "s3://"
+_RETRIES = {"max_retries": 6}
 
 
 @dataclass(frozen=True)
@@ -44,49 +46,69 @@ class Location:
     def local(self) -> Path | None:
         return None if self.url.startswith(_S3) else Path(self.url)
 
-    @property
-    def fs(self) -> fsspec.AbstractFileSystem:
-        # Other processes write here too, so a remembered listing would go stale.
+    @contextmanager
+    def _filesystem(self) -> Iterator[fsspec.AbstractFileSystem]:
+        """Every failure leaves as an OSError that says where, which neither botocore's nor a failed write's does."""
+        failures: tuple[type[Exception], ...] = (OSError,)
         if self.local:
-            return fsspec.filesystem("file", auto_mkdir=True)
-        return fsspec.filesystem("s3", use_listings_cache=False)
+            fs = fsspec.filesystem("file", auto_mkdir=True)
+        else:
+            from botocore.exceptions import BotoCoreError, ClientError
+
+            failures += (BotoCoreError, ClientError)
+            # Other processes write here too, so a remembered listing would go stale.
+            fs = fsspec.filesystem("s3", use_listings_cache=False)
+        try:
+            yield fs
+        except failures as error:
+            cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+            fix = "" if self.local else "; check the bucket, the credentials and AWS_ENDPOINT_URL"
+            raise OSError(f"{self}: {cause}{fix}") from error
 
     @property
-    def kvstore(self) -> dict[str, str]:
+    def kvstore(self) -> dict[str, Any]:
         """The same place for tensorstore, which does not read the endpoint from the environment as s3fs does."""
         if self.local:
             return {"driver": "file", "path": f"{self.url}/"}
         bucket, _, path = self.url.removeprefix(_S3).partition("/")
         variables = {"endpoint": "AWS_ENDPOINT_URL", "aws_region": "AWS_DEFAULT_REGION"}
         given = {key: os.environ[name] for key, name in variables.items() if name in os.environ}
-        return {"driver": "s3", "bucket": bucket, "path": f"{path}/", **given}
+        # The default of 32 retries would wait in silence for a quarter of an hour.
+        return {"driver": "s3", "bucket": bucket, "path": f"{path}/", "s3_request_retries": _RETRIES, **given}
 
     def folders(self) -> list["Location"]:
-        entries = self.fs.ls(self.url, detail=True) if self.fs.exists(self.url) else []
+        with self._filesystem() as fs:
+            entries = fs.ls(self.url, detail=True) if fs.exists(self.url) else []
         return [self / name for name in sorted(Path(e["name"]).name for e in entries if e["type"] == "directory")]
 
     def files(self) -> dict[str, dict[str, Any]]:
         """Every file below, by relative path, with its size and times."""
-        root = len(self.fs._strip_protocol(self.url)) + 1
-        return {path[root:]: info for path, info in self.fs.find(self.url, detail=True).items()}
+        with self._filesystem() as fs:
+            root = len(fs._strip_protocol(self.url)) + 1
+            return {path[root:]: info for path, info in fs.find(self.url, detail=True).items()}
 
     def read(self) -> bytes | None:
-        try:
-            return self.fs.cat_file(self.url)
-        except FileNotFoundError:
-            return None
+        with self._filesystem() as fs:
+            try:
+                return fs.cat_file(self.url)
+            except FileNotFoundError:
+                return None
 
     def write(self, data: bytes) -> None:
-        self.fs.pipe_file(self.url, data)
+        with self._filesystem() as fs:
+            fs.pipe_file(self.url, data)
 
     def replace(self, data: bytes) -> None:
-        """Write so that a reader sees the old file or the new one."""
-        temporary = Location(f"{self.url}.{uuid4().hex[:8]}")
-        temporary.write(data)
-        self.fs.mv(temporary.url, self.url)
+        """Write so that a reader sees the old file or the new one, as it does after any write to S3."""
+        if self.local:
+            with replacing(self.local) as temporary:
+                temporary.write_bytes(data)
+        else:
+            self.write(data)
 
     def remove(self) -> None:
-        self.fs.rm(self.url, recursive=True)
+        with self._filesystem() as fs:
+            fs.rm(self.url, recursive=True)
 
     def write_sealed(self, value: dict[str, Any], indent: bool = False) -> None:
         sealed = {**value, "checksum": digest(value)}

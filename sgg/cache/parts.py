@@ -31,7 +31,7 @@ class Part:
 
     @classmethod
     def open(cls, location: Location) -> "Part | None":
-        """None for an attempt that did not finish."""
+        """None without an intact manifest."""
         manifest = (location / MANIFEST).read_sealed()
         if manifest is None:
             return None
@@ -88,6 +88,6 @@ def _encode(rows: np.ndarray, chunk_bytes: int, compressor: str | None) -> dict[
 
 def mark_suspect(part: Location) -> None:
     """Have the next `sgg extract` read this part in full, as it does any part whose files have changed."""
-    with suppress(OSError):  # the cache may be read-only
+    with suppress(OSError):  # the cache may be read-only, or out of reach
         if part.files():
             (part / "suspect").write(uuid4().bytes)

@@ -11,6 +11,9 @@ from sgg.cache.index import Index
 from sgg.cache.parts import mark_suspect
 from sgg.errors import UserError
 
+_UNREACHABLE = ("permission denied", "unauthenticated", "unavailable", "aborted", "deadline exceeded")
+"""tensorstore's statuses that say nothing about the part itself."""
+
 
 class Reader:
     def __init__(self, index: Index) -> None:
@@ -42,8 +45,10 @@ class Reader:
                     rows[name].append(request.result())
         except (ValueError, IndexError, OSError) as error:
             location = self.index.store.parts / self.index.parts[part]
-            mark_suspect(location)
             cause = str(error).partition(":")[0].lower().replace("_", " ")
+            if cause in _UNREACHABLE:
+                raise UserError(f"the part {location} is out of reach ({cause}); check your access to it") from error
+            mark_suspect(location)
             raise UserError(f"the part {location} cannot be read ({cause}); `sgg extract` mends it") from error
         return Features(*(np.concatenate(arrays) if arrays else NO_ROWS for arrays in rows.values()))
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from sgg.cache.features import FeatureShape, Precision
 from sgg.cache.location import Location
-from sgg.cache.parts import Part
+from sgg.cache.parts import MANIFEST, Part
 from sgg.config import ExtractSettings
 from sgg.console import progress
 from sgg.errors import check_format
@@ -81,7 +81,9 @@ class Store:
         """
         listings: dict[str, dict[str, Any]] = {}
         for path, info in self.parts.files().items():
-            listings.setdefault(path.partition("/")[0], {})[path] = info["size"], _modified(info)
+            name, _, file = path.partition("/")
+            if file:  # a file manager may leave one of its own among the parts
+                listings.setdefault(name, {})[path] = info["size"], _modified(info)
         memo = memos / f"{digest(self.location.url)[:16]}.json"
         known = set()
         with suppress(OSError, orjson.JSONDecodeError):
@@ -91,13 +93,13 @@ class Store:
         with progress("Checking", len(listings), "parts", keep=False) as advance:
             for name, listing in sorted(listings.items()):
                 part, stamp = Part.open(self.parts / name), digest(listing)
-                if part is None:
+                if part is None and f"{name}/{MANIFEST}" not in listing:
                     survey.unfinished.append(self.parts / name)
-                elif name in trusted or (stamp in known and not verify) or part.is_intact():
+                elif part and (name in trusted or (stamp in known and not verify) or part.is_intact()):
                     survey.parts.append(part)
                     intact.add(stamp)
                 else:
-                    survey.damaged.append(part.location)
+                    survey.damaged.append(self.parts / name)
                 advance(1)
         if intact != known:
             write_json(memo, sorted(intact))

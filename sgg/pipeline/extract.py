@@ -10,7 +10,7 @@ from rich.filesize import decimal
 
 from sgg.cache.index import Index, index_name, keys_of
 from sgg.cache.location import Location
-from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Store, StoreInfo
+from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Store, StoreInfo, Survey
 from sgg.cluster import connect
 from sgg.config import BoxKind
 from sgg.console import progress, say
@@ -55,14 +55,15 @@ def extract(workspace: Workspace) -> Extraction:
     if info is None or survey.damaged or np.any(list(plan.pending(keys, keys_of(survey.parts)).values())):
         with exclusive(store.location.local or workspace.memos / store.location.name):
             survey = store.survey(workspace.memos)  # another command may have finished meanwhile
+            _remove_unfinished(survey)  # first, since they may be what fills the disk
             for part in survey.damaged:
                 say(f"The part {part} is damaged; computing its images again")
             wanted = plan.pending(keys, keys_of(survey.parts))
             computed = int(np.any(list(wanted.values()), axis=0).sum())
             info, written = _compute(workspace, prepared, weights, store, keys, wanted)
             survey = store.survey(workspace.memos, trusted=written)
-            # In S3, an unfinished part may be one that another machine is writing.
-            for part in survey.damaged + (survey.unfinished if store.location.local else []):
+            _remove_unfinished(survey)
+            for part in survey.damaged:
                 part.remove()
 
     digests = {}
@@ -72,6 +73,12 @@ def extract(workspace: Workspace) -> Extraction:
         digests[kind] = index.digest
     write_json(summary, {"format": FORMAT, "store": store.location.name, **digests})
     return Extraction(store.location.url, computed, len(photos) - computed, survey.size)
+
+
+def _remove_unfinished(survey: Survey) -> None:
+    for part in survey.unfinished:
+        if part.local:  # in S3, which has no lock, another machine may be writing it
+            part.remove()
 
 
 def _compute(
