@@ -73,9 +73,11 @@ def cluster(features: np.ndarray, predicates: np.ndarray, seed: int) -> np.ndarr
     from scipy.optimize import linear_sum_assignment
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
+    from threadpoolctl import threadpool_limits
 
     present, predicate_of = np.unique(predicates, return_inverse=True)
-    with warnings.catch_warnings():
+    # Several threads add up the centres in whichever order they finish, which no seed controls.
+    with warnings.catch_warnings(), threadpool_limits(1, "openmp"):
         warnings.simplefilter("ignore", ConvergenceWarning)  # equal pairs leave a cluster empty, which is allowed
         cluster_of = KMeans(len(present), n_init=1, max_iter=50, random_state=seed).fit_predict(features)
     members = np.zeros((len(present), len(present)))

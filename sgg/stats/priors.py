@@ -4,7 +4,6 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import orjson
@@ -12,7 +11,7 @@ import orjson
 from sgg.cache.index import Index
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError, check_format
-from sgg.fingerprints import digest
+from sgg.fingerprints import checked_arrays, digest
 from sgg.outputs import replacing, surviving
 from sgg.scenes import Vocabulary
 from sgg.workspace import Workspace
@@ -89,11 +88,11 @@ class Priors:
     @classmethod
     def load(cls, path: Path, fix: str = "run `sgg stats`") -> "Priors":
         try:
-            with np.load(path) as file:
-                check_format(file["format"].item(), FORMAT, path)
-                about = orjson.loads(file["about"].item())
-                arrays = {field.name: file[field.name] for field in fields(cls) if field.type is np.ndarray}
-        except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError, NotImplementedError):
+            file = checked_arrays(path.read_bytes())
+            check_format(file["format"].item(), FORMAT, path)
+            about = orjson.loads(file["about"].item())
+            arrays = {field.name: file[field.name] for field in fields(cls) if field.type is np.ndarray}
+        except (FileNotFoundError, KeyError, ValueError):
             raise UserError(f"{path} is missing or damaged; {fix}") from None
         return cls(Vocabulary.from_json(about["vocabulary"]), about["inputs"], **arrays)
 
