@@ -67,6 +67,6 @@ plots:
       y: {runs/main/curves.csv: [R@50, mR@50]}
       y_label: percent
   - Recall by predicate:
-      template: bar_horizontal
+      template: bar_horizontal_sorted
       x: R@50
       y: {runs/main/metrics/val.csv: predicate}

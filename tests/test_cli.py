@@ -1,4 +1,7 @@
 import json
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -88,3 +91,12 @@ def test_the_frequency_baseline_on_vrd_has_its_known_figures(tmp_path, test_data
         sgg(tmp_path, stage)
     metrics = json.loads(sgg(tmp_path, "eval --split test --protocol vrd --json").out)
     assert metrics["R@50"] == pytest.approx(52, abs=1) and metrics["zero_shot_triples"] == 1169
+
+
+def test_ctrl_c_says_how_to_resume(small):
+    command = [sys.executable, "-m", "sgg", "train", "-S", "train.epochs=100000"]
+    with subprocess.Popen(command, cwd=small.folder, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Epoch"))
+        process.send_signal(signal.SIGINT)
+        rest = process.stderr.read()
+    assert process.returncode == 130 and "same command again" in rest and "Traceback" not in rest

@@ -12,6 +12,7 @@ from tests import demo_workspace
 from tests.commands import contents, sgg
 from tests.detectors import write_detector
 from tests.manual import blocks, commands
+from tests.pipeline.samples import extractor
 
 
 def read(path):
@@ -175,3 +176,11 @@ def test_the_documented_examples_work(workspace, photo, tmp_path, capsys):
     with chdir(tmp_path):
         exec(blocks("python.md", "python")[1], {})
     assert len(capsys.readouterr().out.splitlines()) == 5
+
+
+@pytest.mark.parametrize(("change", "objects"), [({"min_score": 1}, 0), ({"detections": 1}, 1)])
+def test_no_detection_or_one_gives_an_empty_graph(workspace, predictor, photo, tmp_path, monkeypatch, change, objects):
+    monkeypatch.setattr(predictor, "extractor", extractor(workspace.settings.extract.model_dump(), **change))
+    assert predict_photos(predictor, [photo], tmp_path) == (1, [])
+    [graph] = read(tmp_path / "graphs.jsonl")
+    assert (len(graph["objects"]), graph["relations"]) == (objects, [])

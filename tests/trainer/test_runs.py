@@ -160,3 +160,13 @@ def test_a_label_that_the_word_vectors_lack_gets_one_message(small, capsys):
     compute_stats(small)
     train(small)
     assert capsys.readouterr().err.count("lacks 1 labels, which start from random vectors: c3") == 1
+
+
+def test_an_edited_run_and_one_of_a_later_format_are_refused(small, monkeypatch):
+    path = train(small.override({"train.head": "freq"})).folder / "model" / "run.json"
+    monkeypatch.setattr("sgg.trainer.run.FORMAT", 0)
+    with pytest.raises(UserError, match="format version 1"):
+        evaluate(small)
+    path.write_text(path.read_text().replace("predcls", "sgcls"))
+    with pytest.raises(UserError, match="damaged or was edited"):
+        evaluate(small)
