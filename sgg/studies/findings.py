@@ -80,7 +80,7 @@ class Findings:
             values = self.values(row.name, metric)
             figures |= {metric: values.mean(), f"{metric} sd": values.std()}
             mean = low = high = None
-            if paired and values.notna().all():
+            if paired and metric in paired[0][0].recalls and values.notna().all():
                 mean, low, high = compare([ours for ours, _ in paired], [theirs for _, theirs in paired], metric)
             verdict = "" if low is None or high is None else "better" if low > 0 else "worse" if high < 0 else "unclear"
             figures |= {f"{metric} difference": mean, f"{metric} low": low, f"{metric} high": high}

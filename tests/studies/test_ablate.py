@@ -1,0 +1,152 @@
+import shutil
+
+import pandas as pd
+import pytest
+import yaml
+from PIL import Image
+
+import sgg
+from benchmarks.generated import SIZE, write_cache
+from sgg.datasets.prepared import load_prepared
+from sgg.errors import UserError
+from sgg.studies import cells
+from sgg.studies.ablate import estimate
+from sgg.studies.markup import to_latex, to_markdown
+from tests.small import SHAPE
+
+HOSTILE = '=1+1 <script>document.title="run"</script> $x^$ & a_b|c'
+
+
+@pytest.fixture
+def trained(monkeypatch):
+    """The head and seed of each run that a study trains, in order."""
+    calls, train = [], cells.train_job
+
+    def recorded(job, *arguments, **options):
+        calls.append((job.recipe.train.head, job.recipe.train.seed))
+        return train(job, *arguments, **options)
+
+    monkeypatch.setattr(cells, "train_job", recorded)
+    return calls
+
+
+def write_study(workspace, **values):
+    (workspace.folder / "mine.yaml").write_text(yaml.safe_dump(values))
+    return "mine.yaml"
+
+
+def test_a_study_trains_each_run_once_seed_by_seed_and_agrees_with_single_runs(small, trained):
+    grid = {"train.head": ["product", "imp"], "train.debias": [[], ["tde"]]}
+    assert estimate(small, "heads", grid, 2)["state"].tolist() == ["to train", "shares a run"] * 4
+    table = sgg.ablate(small, "heads", grid, seeds=2).table.set_index("row")
+    assert trained == [("product", 0), ("imp", 0), ("product", 1), ("imp", 1)]
+
+    alone = []
+    for seed in (0, 1):
+        sgg.train(small.override({"train": {"head": "imp", "debias": ["tde"], "seed": seed}}))
+        alone.append(sgg.evaluate(small).metrics["R@50"])
+    row = table.loc["head=imp, debias=tde"]
+    assert (row["R@50"], row["R@50 sd"]) == pytest.approx((pd.Series(alone).mean(), pd.Series(alone).std()))
+    assert row["R@50 difference"] == pytest.approx(row["R@50"] - table["R@50"].iloc[0])
+    assert row["R@50 low"] < row["R@50 difference"] < row["R@50 high"] and row["flops"] > 0
+
+    pd.testing.assert_frame_equal(sgg.ablate(small, "heads").table.set_index("row"), table)
+    on_test = sgg.ablate(small, "heads", seeds=3, split="test").table
+    assert len(trained) == 4 and set(on_test["split"]) == {"test"} and set(on_test["seeds"]) == {2}
+    assert "not finished" in (small.folder / "reports" / "heads" / "index.html").read_text()
+
+
+def test_one_seed_marks_no_win_and_any_metric_can_be_shown(small):
+    base = {"train.task": "sgcls"}
+    study = write_study(
+        small, base=base, grid={"train.head": ["freq", "imp"]}, seeds=1, metrics=["R@50", "object_accuracy"]
+    )
+    outcome = sgg.ablate(small, study)
+    assert set(outcome.table["R@50 verdict"]) == {""} and outcome.table["R@50 low"].isna().all()
+    assert outcome.table["object_accuracy"].notna().all() and "at least two seeds" in outcome.verdict
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"train.head": ["imp", "motif"]}, "did you mean motifs"),
+        ({"extract.grid": [2, 7]}, "sgg extract -S extract.grid=7"),
+        ({"train.eem.mu": [0.3, 0.7]}, "no effect"),
+        ({"train.loss_weights.scene": [1, 2]}, "no loss 'scene'"),
+    ],
+)
+def test_every_cell_is_checked_before_any_starts(small, trained, grid, message):
+    with pytest.raises(UserError, match=message):
+        sgg.ablate(small, "mine", grid)
+    assert not trained
+
+
+def test_fidelity_names_the_command_for_each_missing_store_and_then_compares_them(small):
+    with pytest.raises(UserError) as error:
+        sgg.ablate(small, "fidelity", seeds=1)
+    assert str(error.value).count("sgg extract") == 3
+    for grid, dtype in ((1, "int8"), (7, "int8"), (2, "float16")):
+        write_cache(
+            small.override({"extract": {"grid": grid, "dtype": dtype}}), SHAPE.model_copy(update={"grid": grid})
+        )
+    table = sgg.ablate(small, "fidelity", seeds=1).table
+    assert table["features"].nunique() == 5 and table["R@50"].notna().all()
+
+
+def test_a_failed_cell_is_reported_and_the_others_go_on(small):
+    outcome = sgg.ablate(small, "rates", {"train.learning_rate": [1e30, 1e-3]}, seeds=2)
+    assert outcome.table["seeds"].tolist() == [0, 2] and len(outcome.failures) == 2
+    assert "Failed: learning_rate=1e+30, seed 1: step" in outcome.report.read_text()
+
+
+def test_an_interrupted_study_has_a_report_of_its_finished_seeds(small, monkeypatch):
+    train = cells.train_job
+
+    def until_the_second_seed(job, *arguments, **options):
+        if job.recipe.train.seed:
+            raise KeyboardInterrupt
+        return train(job, *arguments, **options)
+
+    monkeypatch.setattr(cells, "train_job", until_the_second_seed)
+    with pytest.raises(KeyboardInterrupt):
+        sgg.ablate(small, "heads", {"train.head": ["product", "freq"]})
+    assert pd.read_csv(small.folder / "reports" / "heads" / "results.csv")["seeds"].tolist() == [1, 1]
+
+
+def test_names_stay_text_in_markdown_and_latex():
+    table = pd.DataFrame({"Row": ["[a](b) <i> x|y\nz", r"\input{f} 5% $_"]})
+    assert r"| \[a\](b) \<i\> x\|y z |" in to_markdown(table, "")
+    assert r"\textbackslash{}input\{f\} 5\% \$\_ \\" in to_latex(table, "")
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
+def test_the_report_shows_every_part_in_a_browser_and_loads_and_runs_nothing(small):
+    from playwright.sync_api import sync_playwright
+
+    (photos := load_prepared(small).photos).mkdir(exist_ok=True)
+    for image in range(24, 32):
+        Image.new("RGB", SIZE, "teal").save(photos / f"{image}.jpg")
+    write_cache(small.override({"extract.grid": 7}), SHAPE.model_copy(update={"grid": 7}))
+    variants = [{"name": "plain"}, {"name": HOSTILE, "set": {"train.modules": ["lam"]}}]
+    report = sgg.ablate(small, write_study(small, base={"extract.grid": 7}, variants=variants, seeds=2)).report
+    assert pd.read_csv(report.with_name("results.csv"))["row"][1] == f"'{HOSTILE}"
+
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
+        page, requests = browser.new_page(), []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(report.as_uri())
+        assert page.title() == "mine" and requests == [report.as_uri()]
+        assert page.locator("#results tbody th").nth(1).inner_text().startswith(HOSTILE)
+        assert page.locator("h2").all_inner_texts() == [
+            "Recall against mean recall",
+            "Gain for each predicate",
+            "The rarest predicates",
+            "Training curves",
+            "Examples",
+            "Language attention",
+        ]
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
+        assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
+        browser.close()
