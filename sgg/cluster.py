@@ -4,6 +4,7 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
@@ -53,14 +54,14 @@ class Cluster:
         from distributed import KilledWorker, as_completed
 
         submit = self.client.submit
-        pending = as_completed(
-            [submit(_Task(function, item), pure=False, priority=-rank) for rank, item in enumerate(items)]
-        )
-        for future in pending:
+        futures = (submit(_Task(function, item), pure=False, priority=-rank) for rank, item in enumerate(items))
+        for future in as_completed(futures, loop=self.client.loop):
             try:
                 yield future.result()
             except KilledWorker:
                 raise UserError("one task killed several Dask workers; check their memory, then run again") from None
+            except CancelledError:
+                raise UserError("the Dask scheduler has gone; start it, and run this again to resume") from None
 
 
 class _Task:
