@@ -1,9 +1,12 @@
 """A Transformer encoder over the objects of each image."""
 
+import math
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.errors import UserError
+from sgg.trainer.dropout import Dropout
 from sgg.trainer.graph import Layout
 
 
@@ -16,7 +19,11 @@ def attend(projected: Tensor, graph: Layout, heads: int) -> Tensor:
     """[objects, 3 * width] queries, keys and values to [objects, width]. Only this step sees empty slots."""
     query, key, value = graph.by_image(projected).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
     visible = graph.filled | ~graph.filled[:, :1]  # an image with no object would give a softmax over nothing
-    attended = F.scaled_dot_product_attention(query, key, value, visible[:, None, None])
+    if projected.is_cuda:
+        attended = F.scaled_dot_product_attention(query, key, value, visible[:, None, None])
+    else:  # on a CPU, the fused kernel takes several times as long on matrices this small
+        scores = (query @ key.mT).float() / math.sqrt(key.shape[3])
+        attended = scores.masked_fill_(~visible[:, None, None], -math.inf).softmax(3) @ value
     return graph.packed(attended.transpose(1, 2)).flatten(1)
 
 
@@ -31,7 +38,7 @@ class EncoderLayer(nn.Module):
         self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(True), nn.Linear(4 * width, width))
         self.attention_norm = nn.LayerNorm(width)
         self.feed_forward_norm = nn.LayerNorm(width)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def _attention(self, rows: Tensor, graph: Layout) -> Tensor:
         return self.dropout(self.merge(attend(self.project(rows), graph, self.heads)))

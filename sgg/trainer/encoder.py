@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from sgg.cache.rows import unpack
 from sgg.trainer.components import Setup
+from sgg.trainer.dropout import Dropout
 from sgg.trainer.ends import EndsLinear
 from sgg.trainer.geometry import PAIR_NUMBERS, BoxEmbedding, box_numbers, pair_numbers
 from sgg.trainer.graph import Graph
@@ -24,7 +25,7 @@ class Encoder(nn.Module):
         self.words = setup.label_table()
         self.box = BoxEmbedding()
         inputs = self.words.embedding_dim + BoxEmbedding.WIDTH + (features.roi if features else 0)
-        self.object = nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width), nn.Dropout(setup.train.dropout))
+        self.object = nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width), Dropout(setup.train.dropout))
         self.ends = EndsLinear(width, width)
         self.placement = nn.Sequential(nn.Linear(PAIR_NUMBERS, 128), nn.ReLU(True), nn.Linear(128, width))
         self.union = nn.Linear(features.union, width, bias=False) if features else None

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from sgg.errors import UserError
 from sgg.trainer.components import Setup
+from sgg.trainer.dropout import Dropout
 
 
 class FirstPass(nn.Module):
@@ -23,7 +24,7 @@ class FirstPass(nn.Module):
             self.classifier = nn.Sequential(
                 nn.Linear(features.roi + features.logits, setup.width),
                 nn.ReLU(True),
-                nn.Dropout(setup.train.dropout),
+                Dropout(setup.train.dropout),
                 nn.Linear(setup.width, setup.classes),
             )
         elif unknown:

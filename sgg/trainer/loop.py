@@ -1,5 +1,6 @@
 """The training loop: epochs of steps, each followed by validation and a checkpoint."""
 
+import io
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -119,11 +120,10 @@ def _save(job: Job, model: RelationModel, stepper: Stepper, history: History, pa
         "optimizer": stepper.optimizer.state_dict()["state"],
         "history": vars(history),
     }
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        try:
-            torch.save(state, file)
-        except RuntimeError as error:  # torch hides a full disk behind its own failure to close the archive
-            raise error.__context__ or error from None
+    # In memory first: torch's writer hides a full disk behind an error of its own, and can swallow Ctrl-C.
+    torch.save(state, data := io.BytesIO())
+    with replacing(path) as temporary:
+        temporary.write_bytes(data.getbuffer())
 
 
 def _resume(job: Job, model: RelationModel, stepper: Stepper, path: Path) -> History:

@@ -77,10 +77,21 @@ class Stepper:
         self._check_names(list(losses))
         weighted = torch.stack([losses[name].float() * self.loss_weights.get(name, 1.0) for name in self.names[:-1]])
         weighted.sum().backward()
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip, foreach=True)
+        norm = self._clip()
         self.optimizer.step()
         self.optimizer.zero_grad()
         return torch.cat([weighted.detach(), norm[None]])
+
+    def _clip(self) -> Tensor:
+        """The gradient's norm before clipping."""
+        if self.device.type == "cuda":
+            return torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip, foreach=True)
+        # A CPU can look at the norm for free, and so skips a pass over the gradients in most steps.
+        gradients = [parameter.grad.flatten() for parameter in self._parameters if parameter.grad is not None]
+        norm = torch.stack([gradient @ gradient for gradient in gradients]).sum().sqrt()
+        if norm > self.settings.clip:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip, norm, foreach=True)
+        return norm
 
     def _check_names(self, losses: list[str]) -> None:
         if not self.names:

@@ -7,33 +7,7 @@ from sgg.config import Count, Dropout, Section
 from sgg.trainer.components import Head, HeadOutput, Setup
 from sgg.trainer.ends import EndsLinear
 from sgg.trainer.graph import Graph
-
-
-class BiLstm(nn.Module):
-    """Each direction starts at an image's own first or last object, so empty slots come last and reach nothing."""
-
-    def __init__(self, width: int, layers: int) -> None:
-        super().__init__()
-        inputs = [width] + [2 * width] * (layers - 1)
-        self.forwards = nn.ModuleList(nn.LSTM(size, width, batch_first=True) for size in inputs)
-        self.backwards = nn.ModuleList(nn.LSTM(size, width, batch_first=True) for size in inputs)
-        self.merge = nn.Linear(2 * width, width)
-
-    def forward(self, rows: Tensor, graph: Graph) -> Tensor:
-        images, slots = graph.slots.shape
-        position = torch.arange(slots, device=rows.device)
-        mirrored = torch.where(graph.filled, graph.filled.sum(1, keepdim=True) - 1 - position, position)
-        mirror = (mirrored + slots * torch.arange(images, device=rows.device)[:, None]).flatten()
-
-        def reverse(by_image: Tensor) -> Tensor:
-            return by_image.flatten(0, 1).index_select(0, mirror).view_as(by_image)
-
-        states = graph.by_image(rows).float()
-        # Autocast would run cuDNN's LSTM in float16, whose gradients underflow.
-        with torch.autocast("cuda", enabled=False):
-            for forward, backward in zip(self.forwards, self.backwards, strict=True):
-                states = torch.cat([forward(states)[0], reverse(backward(reverse(states))[0].contiguous())], dim=2)
-        return self.merge(graph.packed(states))
+from sgg.trainer.recurrent import BiLstm
 
 
 class LabelDecoder(nn.Module):
