@@ -63,7 +63,7 @@ class BoxHeads(nn.Module):
             self.levels, pooler.level_poolers, order.split(counts), rois.split(counts), strict=True
         ):
             if len(boxes):
-                pooled.index_copy_(0, places, align(pyramid.for_pooling(name), boxes).to(like.dtype))
+                pooled.index_copy_(0, places, align(pyramid.for_pooling(name, boxes), boxes).to(like.dtype))
         return pooled
 
 

@@ -14,6 +14,7 @@ from sgg.errors import UserError
 from sgg.pipeline.folding import fold, is_batch_norm
 from sgg.pipeline.pixels import Pixels, Sizing
 from sgg.pipeline.quiet import first_line
+from sgg.pipeline.rcnn.fusing import fuse_bottlenecks
 from sgg.pipeline.rcnn.heads import BoxHeads
 from sgg.pipeline.rcnn.proposals import propose
 from sgg.pipeline.rcnn.pyramid import Pyramid
@@ -72,6 +73,16 @@ class RCNN(Source):
 
     def heavy_parts(self) -> list[nn.Module]:
         return [] if self.deformable else [self.backbone, self.rpn.rpn_head, self.heads.trunks]
+
+    def narrow(self, dtype: torch.dtype) -> None:
+        super().narrow(dtype)
+        if (
+            self.mean.is_cpu
+            and dtype == torch.bfloat16
+            and torch.backends.mkldnn.is_available()
+            and not self.deformable
+        ):
+            fuse_bottlenecks(self.backbone)
 
     def forward(self, pixels: Pixels) -> "_View":
         images = self.normalize(pixels).to(self.dtype)
