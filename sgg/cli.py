@@ -235,10 +235,15 @@ def inspect(
 
 def main() -> None:
     import signal
+    import threading
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C waits for nothing
         print("\nInterrupted. Finished work is kept; run the same command again to resume.", file=sys.stderr)
+        # Libraries can swallow the exception. Every output is safe to abandon at any moment.
+        deadline = threading.Timer(5, os._exit, [130])
+        deadline.daemon = True
+        deadline.start()
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)

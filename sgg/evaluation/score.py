@@ -21,8 +21,11 @@ from sgg.records import Record, read_records
 from sgg.scenes import BACKGROUND, SPLITS, Scene, Scenes, Split, Vocabulary
 
 
-def score(truth: Path, predictions: Path, task: Task, ks: Sequence[int] = KS, zero_shot: Path | None = None) -> Results:
+def score(
+    truth: str | Path, predictions: str | Path, task: Task, ks: Sequence[int] = KS, zero_shot: str | Path | None = None
+) -> Results:
     """Score the split that the predictions cover, a line at a time."""
+    truth, predictions, listed = Path(truth), Path(predictions), Path(zero_shot) if zero_shot else None
     lines = read_records(predictions)
     first = next(lines, None)
     if first is None:
@@ -30,7 +33,7 @@ def score(truth: Path, predictions: Path, task: Task, ks: Sequence[int] = KS, ze
     scenes = load_scenes(truth)
     catalogue = _Catalogue(scenes, truth)
     split = catalogue.split_of(*first)
-    evaluator = Evaluator(scenes, split, task, ks=ks, zero_shot=zero_shot)
+    evaluator = Evaluator(scenes, split, task, ks=ks, zero_shot=listed)
     unpredicted = set(scenes.images(split).tolist())
     unknown: set[str] = set()
     with progress("Scoring", len(unpredicted), keep=False) as advance:

@@ -27,7 +27,7 @@ class Outcome:
     table: pd.DataFrame
     """The numbers of `results.csv`."""
     display: pd.DataFrame
-    """The same as text."""
+    """Its metrics as text."""
     caption: str
     verdict: str
     report: Path
@@ -58,7 +58,7 @@ def ablate(
         failures = _run(plan, runs, split) if runs else []
         findings = Findings(plan, split, failures)
         report = write_report(findings, pictures=True)
-    return Outcome(findings.table, findings.display, findings.caption, findings.verdict, report, failures)
+    return Outcome(findings.table, findings.narrow, findings.caption, findings.verdict, report, failures)
 
 
 def _run(plan: Plan, runs: dict[Path, list[Cell]], split: Split) -> list[str]:

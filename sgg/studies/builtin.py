@@ -20,6 +20,7 @@ _NAMES = {
     "scene": "SO",
     "transfer": "KT",
     "calibration": "FC",
+    "logit-adjust": "logit adjustment",
 }
 _TASKS = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
 _RECALLS = ["R@50", "R@100", "mR@50", "mR@100"]
@@ -165,7 +166,7 @@ def _demo(table: _Table) -> Study:
     baseline = table.row("transformer")
     table.row("transformer", _LANDMARK, against=baseline)
     table.row("transformer", debias=["logit-adjust"], against=baseline)
-    table.row("freq", against=baseline)
+    table.row("product", _LONG_TAIL, against=baseline)
     return table.study("A first study", ["R@50", "mR@50"], tasks=["predcls"], seeds=2)
 
 

@@ -82,7 +82,7 @@ def predicate_gains(findings: Findings, row: Row) -> Figure:
         )
     counts = axes.twinx()
     counts.plot(ranks, table["train_count"].clip(lower=1), color="#777777", linewidth=1)
-    counts.set(yscale="log", ylabel="training relations (line)")
+    counts.set(yscale="log", ylim=(1, 1.5 * max(10, table["train_count"].max())), ylabel="training relations (line)")
     counts.yaxis.set_major_formatter("{x:,.0f}")
     counts.yaxis.set_minor_formatter(NullFormatter())
     counts.spines["top"].set_visible(False)

@@ -112,6 +112,16 @@ class Findings:
         return pd.DataFrame(rows)
 
     @property
+    def narrow(self) -> pd.DataFrame:
+        """The metrics as text, one on a line, to fit a terminal."""
+        lines = [
+            (text["Row"] if metric == self.metrics[0] else "", metric, text[metric], text[f"Δ {metric}"])
+            for text in self.display.to_dict("records")
+            for metric in self.metrics
+        ]
+        return pd.DataFrame(lines, columns=["Row", "Metric", "Mean", "Δ [95% interval]"])
+
+    @property
     def conditions(self) -> str:
         tasks, features = ("; ".join(self.table[column].dropna().unique()) for column in ("task", "features"))
         data = self.plan.workspace.settings.data.format.replace("demo", "the demo (generated)")
