@@ -1,9 +1,10 @@
 # Every target sets up .venv/ first: with conda-forge's Detectron2 where there is a conda tool, else with pip alone.
 VENV := $(CURDIR)/.venv
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+PYTHON := $(shell command -v python3)
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench package-check
 
 setup: .venv/.installed
 
@@ -11,7 +12,7 @@ setup: .venv/.installed
 ifdef CONDA
 	"$(CONDA)" env create --yes --quiet --prefix "$(VENV)" --file environment.yml
 else
-	python3 -m venv .venv
+	"$(PYTHON)" -m venv .venv
 endif
 
 .venv/.installed: pyproject.toml | .venv/bin/python
@@ -33,3 +34,8 @@ lint: setup
 
 bench: setup
 	.venv/bin/python -m benchmarks $(ONLY)
+
+package-check: setup
+	rm -rf dist
+	.venv/bin/python -m build --wheel
+	.ci/package-check "$(PYTHON)" dist/*.whl

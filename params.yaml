@@ -192,8 +192,8 @@ train:
 
   # EEM: an offset on the logits, from the two labels and boxes, that learns the joint prior.
   eem:
-    # The joint prior's share in its target (Eq. 16); null is the paper's 0.7, or 0.3 with train.debias.
-    mu: null
+    # The joint prior's share in its target (Eq. 16); null follows the paper: 0.7, or 0.3 with train.debias.
+    mu: 0.7
     # null follows train.width; the paper's code has 1024.
     width: null
 

@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-NAMES = ("prepare", "evaluator", "full_size", "sgdet", "scaling", "commands", "gpu")
+NAMES = ("prepare", "evaluator", "full_size", "sgdet", "scaling", "commands", "demo", "gpu")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

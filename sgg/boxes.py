@@ -38,3 +38,11 @@ def clip(boxes: np.ndarray, size: np.ndarray) -> np.ndarray:
     """Bring boxes inside images of `size` (width, height), at least a pixel wide and high. None is dropped."""
     low = np.clip(boxes[..., :2], 0, size - 1)
     return np.concatenate([low, np.clip(boxes[..., 2:], low + 1, size)], axis=-1).astype(boxes.dtype)
+
+
+def matching_iou(
+    first: np.ndarray, first_labels: np.ndarray, second: np.ndarray, second_labels: np.ndarray
+) -> np.ndarray:
+    """[n, m]: the IoU of two objects that match in class and box, and zero for all others."""
+    overlaps = iou(first, second)
+    return overlaps * ((overlaps >= MATCH_IOU) & (first_labels[:, None] == second_labels))

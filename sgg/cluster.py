@@ -88,7 +88,6 @@ class _OnDevice:
             from distributed import get_worker
 
             device = f"cuda:{self.ranks.get(str(get_worker().name), 0) % torch.cuda.device_count()}"
-            torch.cuda.set_device(device)
         with _one_torch_task:
             return self.function(item, device)
 

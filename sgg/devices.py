@@ -15,6 +15,8 @@ def pick_device(setting: str = "auto") -> torch.device:
     device = torch.device(setting)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise UserError(f"device is {setting}, but torch sees {torch.cuda.device_count()} GPUs; set device=auto")
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # streams and CUDA graphs belong to the current device
     return device
 
 

@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from sgg.boxes import MATCH_IOU, iou
+from sgg.boxes import matching_iou
 from sgg.evaluation.ranking import Prediction, Ranking
 from sgg.scenes import Scene
 
 
 def object_overlaps(prediction: Prediction, truth: Scene) -> np.ndarray:
-    """[predicted, annotated]: the IoU of two objects that match in class and box, and zero for all others."""
-    overlaps = iou(prediction.boxes.astype(np.float32, copy=False), truth.boxes)
-    return overlaps * ((overlaps >= MATCH_IOU) & (prediction.labels[:, None] == truth.labels))
+    """[predicted, annotated]."""
+    return matching_iou(prediction.boxes.astype(np.float32, copy=False), prediction.labels, truth.boxes, truth.labels)
 
 
 def greedy_matches(candidates: np.ndarray, targets: np.ndarray, ranks: np.ndarray, overlaps: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from sgg.outputs import exclusive, replacing
 from sgg.scenes import Split
 from sgg.studies.cells import Cell, RunTask, run_cells
 from sgg.studies.findings import Findings
-from sgg.studies.plan import Plan, find_study, make_plan
+from sgg.studies.lookup import REMEMBERED, find_study
+from sgg.studies.plan import Plan, make_plan
 from sgg.studies.report import write_report
 from sgg.trainer.run import Run
 from sgg.workspace import Workspace
@@ -43,7 +44,7 @@ def ablate(
     protocol: Protocol | None = None,
 ) -> Outcome:
     """A failed cell is reported and the rest go on. On the test split, cells are scored but never trained."""
-    plan = make_plan(workspace, *find_study(workspace, study, grid, seeds, protocol))
+    plan = make_plan(workspace, *find_study(workspace, study, grid, seeds, protocol, as_it_ran=split == "test"))
     cells = plan.cells if split != "test" else [cell for cell in plan.cells if Run.exists(cell.folder)]
     if not cells:
         raise UserError(f"no cell of {plan.name} is finished; run it without --split test first")
@@ -53,7 +54,7 @@ def ablate(
             runs.setdefault(cell.folder, []).append(cell)
 
     with exclusive(plan.folder):
-        with replacing(plan.folder / "study.yaml") as temporary:
+        with replacing(plan.folder / REMEMBERED) as temporary:
             temporary.write_text(yaml.safe_dump(plan.study.model_dump(), sort_keys=False), encoding="utf-8")
         failures = _run(plan, runs, split) if runs else []
         findings = Findings(plan, split, failures)

@@ -50,7 +50,10 @@ class _Table:
         self.dropped.update(dict.fromkeys(module for module in modules if module not in kept))
         words = [head, *debias, *(["landmark"] if tuple(kept) == _LANDMARK else kept)]
         name = name.format("+".join(_NAMES.get(word, word.upper()) for word in words))
-        values = {"train.head": head, "train.modules": kept, "train.debias": list(debias), **(settings or {})}
+        values: dict[str, Any] = {"train.head": head, "train.modules": kept, "train.debias": list(debias)}
+        if "eem" in kept and "train.eem.mu" not in self.workspace.overrides:
+            values["train.eem.mu"] = 0.3 if debias else 0.7  # as in the paper
+        values |= settings or {}
         self.variants.setdefault(name, Variant(name=name, set=values, baseline=against or name))
         return name
 

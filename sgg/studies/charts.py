@@ -49,9 +49,7 @@ def trade_offs(findings: Findings) -> Iterator[Figure]:
             spread = {"xerr": x.std(), "yerr": y.std()} if len(x) > 1 else {}
             handles.append(axes.errorbar(x.mean(), y.mean(), **spread, **style, markersize=8, zorder=3, linestyle=""))
             if findings.cells(row, TAUS[0]):
-                curve = [
-                    [findings.values(row, key, tau).mean() for tau in (None, *TAUS)] for key in (recall, mean_recall)
-                ]
+                curve = [[findings.values(row, key, tau).mean() for tau in TAUS] for key in (recall, mean_recall)]
                 axes.plot(*curve, ".--", color=style["color"], linewidth=1, alpha=0.7)
                 axes.annotate(
                     f"τ = {TAUS[-1]:g}", (curve[0][-1], curve[1][-1]), (4, 4), textcoords="offset points", fontsize=8

@@ -74,14 +74,14 @@ class Findings:
             "features": Run.open(own[0][0].folder).info.features if own else None,
             "seeds": len(own),
         }
-        baseline = {cell.seed: results for cell, results in self.cells(row.baseline) if row.baseline != row.name}
-        paired = [(results, baseline[cell.seed]) for cell, results in own if cell.seed in baseline]
+        ours = [results for _, results in own]
+        theirs = [results for _, results in self.cells(row.baseline) if row.baseline != row.name]
         for metric in self.metrics:
             values = self.values(row.name, metric)
             figures |= {metric: values.mean(), f"{metric} sd": values.std()}
             mean = low = high = None
-            if paired and metric in paired[0][0].recalls and values.notna().all():
-                mean, low, high = compare([ours for ours, _ in paired], [theirs for _, theirs in paired], metric)
+            if ours and theirs and metric in ours[0].recalls:
+                mean, low, high = compare(ours, theirs, metric)
             verdict = "" if low is None or high is None else "better" if low > 0 else "worse" if high < 0 else "unclear"
             figures |= {f"{metric} difference": mean, f"{metric} low": low, f"{metric} high": high}
             figures[f"{metric} verdict"] = verdict

@@ -1,21 +1,18 @@
 """From a study to its cells, every one checked before any starts."""
 
-import re
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from sgg.cache.index import load_index
-from sgg.config import Protocol
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
 from sgg.evaluation.keys import metric_names
 from sgg.fingerprints import digest
-from sgg.params import flatten, read_yaml, validate
+from sgg.params import flatten
 from sgg.stats.priors import Priors, inputs_of, load_priors
-from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
 from sgg.studies.cells import Cell
 from sgg.studies.cost import Cost, measure_cost
 from sgg.studies.study import Row, Study
@@ -24,7 +21,7 @@ from sgg.trainer.recipe import idle_sections
 from sgg.trainer.run import CELLS
 from sgg.workspace import Workspace
 
-TAUS = (0.25, 0.5, 0.75, 1.0)
+TAUS = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The strengths of logit adjustment at which each baseline is also scored."""
 
 
@@ -45,43 +42,12 @@ class Plan:
         return self.workspace.folder / "reports" / self.name
 
 
-def find_study(
-    workspace: Workspace,
-    study: str | Path,
-    grid: Mapping[str, list[Any]] | None,
-    seeds: int | None,
-    protocol: Protocol | None,
-) -> tuple[str, Study]:
-    """A file, a built-in, a new name with a grid, or the name of a study that has run before."""
-    path, name = workspace.folder / study, Path(study).stem if Path(study).suffix in (".yaml", ".yml") else str(study)
-    if not re.fullmatch(r"\w[\w.+=,-]{0,99}", name):
-        raise UserError(f"{name!r} cannot name a study; use letters, digits and _ . + = , -")
-    remembered = workspace.folder / "reports" / name / "study.yaml"
-    values: dict[str, Any] = {}
-    if name != str(study):
-        values = read_yaml(path)
-    elif name in BUILT_IN_STUDIES:
-        values = built_in_study(name, workspace).model_dump()
-    elif not grid:
-        if not remembered.exists():
-            raise UserError(
-                f"there is no study {name!r}; give a YAML file or --grid, or {suggestion(name, BUILT_IN_STUDIES)}"
-            )
-        values = read_yaml(remembered)
-    found = validate(Study, values, study)
-    given = {"grid": grid and found.grid | dict(grid), "seeds": seeds, "protocol": protocol}
-    base = flatten(found.base) | {
-        key: value for key, value in workspace.overrides.items() if key not in ("device", "dask.scheduler")
-    }
-    return name, validate(
-        Study, found.model_dump() | {key: value for key, value in given.items() if value} | {"base": base}, study
-    )
-
-
 def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False) -> Plan:
     """`timed` also times a few steps of each row."""
     workspace = workspace.override(study.base, f"the base of {name}")
     prepared, rows = load_prepared(workspace), study.rows()
+    if not np.diff(prepared.scenes.relation_offsets)[prepared.scenes.images("val")].any():
+        raise UserError("the val split has no relation to compare rows on; see data.val_fraction")
     priors: dict[str, Priors] = {}
     jobs, costs, problems = {}, {}, {}
     for row in rows:

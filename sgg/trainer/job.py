@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ from sgg.trainer.model import RelationModel
 from sgg.trainer.recipe import Recipe
 from sgg.trainer.schedule import Schedule
 from sgg.workspace import Workspace
+
+_OWN_SOURCE = digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+"""After an upgrade or an edit of a built-in head, no finished cell or checkpoint passes for the new code's."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Job:
         training = self.recipe.for_training()
         code = [self.code.get(chosen.name) for chosen in training.components]
         inputs = self.prepared.digest, self.index and self.index.digest, self.priors.digest
-        return digest(version("sgg-cache"), training.train.model_dump(), code, *inputs)
+        return digest(_OWN_SOURCE, training.train.model_dump(), code, *inputs)
 
     @cached_property
     def loader(self) -> Loader:

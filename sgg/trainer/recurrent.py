@@ -21,11 +21,11 @@ def _lanes(counts: list[int], length: int) -> list[int]:
     return starts
 
 
-def _through_gaps(lstm: nn.LSTM, steps: Tensor, gaps: Tensor) -> Tensor:
+def _through_gaps(lstm: nn.Module, steps: Tensor, gaps: Tensor) -> Tensor:
     """A gap shuts all gates, so the next image starts from a state of exactly zero."""
     weight, *others = lstm.parameters()
     weights = [torch.cat([weight, weight.new_full((len(weight), _MARKS), _SHUT)], dim=1), *others]
-    start = steps.new_zeros(1, len(steps), lstm.hidden_size)
+    start = steps.new_zeros(1, len(steps), len(weight) // 4)
     marked = torch.cat([steps, gaps.expand(-1, -1, _MARKS).to(steps.dtype)], dim=2)
     return torch.lstm(marked, (start, start), weights, True, 1, 0.0, lstm.training, False, True)[0]
 
@@ -52,7 +52,7 @@ class BiLstm(nn.Module):
         real, spare = own & graph.packed(graph.filled), lanes * length
         orders = [torch.where(real, start + place, spare) for place in (position, count - 1 - position)]
 
-        def run(lstm: nn.LSTM, inputs: Tensor, order: Tensor) -> Tensor:
+        def run(lstm: nn.Module, inputs: Tensor, order: Tensor) -> Tensor:
             steps = (
                 inputs.new_zeros(spare + 1, inputs.shape[1]).index_add_(0, order, inputs)[:-1].view(lanes, length, -1)
             )

@@ -23,9 +23,9 @@ class Schedule:
 
     def __init__(self, scenes: Scenes, images: np.ndarray, recipe: Recipe) -> None:
         self.settings, self.images, self._scenes = recipe.train, images, scenes
-        self.epoch_steps = math.ceil(len(images) / self.settings.batch_size)
+        self.epoch_steps = min(math.ceil(len(images) / self.settings.batch_size), self.settings.steps or len(images))
         self.steps = self.settings.steps or self.settings.epochs * self.epoch_steps
-        self.epochs = math.ceil(self.steps / self.epoch_steps)
+        self.epochs = math.ceil(self.steps / max(1, self.epoch_steps))
         self._relation_offsets = ragged.offsets(np.diff(scenes.relation_offsets)[images])
         self._resampling = self._resample(recipe)
         self._pool = np.repeat(images, self._resampling.repeats) if self._resampling else images

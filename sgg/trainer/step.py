@@ -72,7 +72,8 @@ class Stepper:
         return _Captured(graph, batch.tensors(), figures)
 
     def _step(self, batch: Batch) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, self._mixed, cache_enabled=self.pad != "cuda"):
+        # With the cache, a layer first used without gradients would get none later in the step.
+        with torch.autocast(self.device.type, torch.bfloat16, self._mixed, cache_enabled=False):
             losses = self.model(batch).losses
         self._check_names(list(losses))
         weighted = torch.stack([losses[name].float() * self.loss_weights.get(name, 1.0) for name in self.names[:-1]])

@@ -150,3 +150,13 @@ def test_the_report_shows_every_part_in_a_browser_and_loads_and_runs_nothing(sma
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
         assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
         browser.close()
+
+
+def test_a_built_in_study_is_scored_on_test_as_it_ran(small, trained):
+    sgg.ablate(small.override({"train.epochs": 1}), "long-tail-3", seeds=1)
+    assert sgg.ablate(small, "long-tail-3", split="test").table["seeds"].tolist() == [1, 1] and len(trained) == 2
+
+
+def test_an_override_that_the_rows_would_undo_is_refused(small):
+    with pytest.raises(UserError, match=r"-S train\.head would have no effect"):
+        sgg.ablate(small.override({"train.head": "imp"}), "long-tail-3")

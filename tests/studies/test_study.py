@@ -3,7 +3,8 @@ import pytest
 from sgg.errors import UserError
 from sgg.params import validate
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
-from sgg.studies.plan import find_study, make_plan
+from sgg.studies.lookup import find_study
+from sgg.studies.plan import make_plan
 from sgg.studies.study import Study, parse_grid
 
 NO_PHOTOS = {"extract.detector": None, "extract.boxes": ["annotated"]}
@@ -50,7 +51,7 @@ def test_a_mistake_in_a_study_is_named(values, message):
 def test_a_study_file_as_windows_saves_it_equals_a_clean_one(small):
     text = 'base: {train.learning_rate: 1e-3}\n\nvariants:\n  - name: " café "\nseeds: "2"\nmetrics: R@50, mR@50\n'
     (small.folder / "mine.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    plan = make_plan(small, *find_study(small, "mine.yaml", None, None, None))
+    plan = make_plan(small, *find_study(small, "mine.yaml"))
     assert [(cell.row, cell.seed) for cell in plan.cells if cell.tau is None] == [("café", 0), ("café", 1)]
     assert plan.cells[0].job.recipe.train.learning_rate == 0.001 and plan.study.metrics == ["R@50", "mR@50"]
 

@@ -127,8 +127,9 @@ def test_the_offset_of_eem_is_added_to_the_logits(small):
 
 
 @pytest.mark.parametrize(("debias", "mu"), [([], 0.7), (["bls"], 0.3), (["tde"], 0.3)])
-def test_mu_follows_the_paper_unless_it_is_set(small, debias, mu):
-    assert job_of(small, modules=["eem"], debias=debias).build_model().added[0].mu == mu
+def test_mu_follows_the_debiasing_only_when_it_is_null(small, debias, mu):
+    assert job_of(small, modules=["eem"], debias=debias, eem={"mu": None}).build_model().added[0].mu == mu
+    assert job_of(small, modules=["eem"], debias=debias).build_model().added[0].mu == 0.7
 
 
 def test_the_scene_module_follows_its_equations(small):

@@ -75,6 +75,15 @@ def test_padding_changes_no_loss(small, head, task, modules):
         torch.testing.assert_close(losses, plain, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("head", LEARNED)
+@pytest.mark.parametrize("steps", [2, 9])
+def test_even_a_short_run_in_the_default_precision_moves_every_weight(small, head, steps):
+    settings = {"modules": list(MODULES), "precision": "auto", "weight_decay": 0, "steps": steps}
+    job = job_of(small, head=head, task="sgcls", **settings)
+    before, after = job.build_model().state_dict(), fit(job, CPU, small.folder / "checkpoint.pt")[0].state_dict()
+    assert [name for name in before if torch.equal(before[name], after[name])] == []
+
+
 @pytest.mark.skipif(not has_bfloat16(CPU), reason="this CPU has no bfloat16")
 @pytest.mark.parametrize("head", LEARNED)
 @pytest.mark.parametrize("task", ["predcls", "sgdet"])

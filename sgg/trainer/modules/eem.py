@@ -16,8 +16,8 @@ class ExperienceEstimation(Module):
     class Settings(Section):
         """EEM: an offset on the logits, from the two labels and boxes, that learns the joint prior."""
 
-        mu: Share | None = None
-        """The joint prior's share in its target (Eq. 16); null is the paper's 0.7, or 0.3 with train.debias."""
+        mu: Share | None = 0.7
+        """The joint prior's share in its target (Eq. 16); null follows the paper: 0.7, or 0.3 with train.debias."""
         width: Count | None = None
         """null follows train.width; the paper's code has 1024."""
 
