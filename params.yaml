@@ -79,14 +79,14 @@ train:
   modules: []
   # Any of bls, tde, reweight, logit-adjust, or module:Class.
   debias: []
-  # Add the log of each class pair's predicate frequencies to the logits.
+  # Add the log of each class pair's predicate frequencies to the logits. The freq head always does.
   frequency_bias: true
   # Outside PredCls, object labels are learned here or kept from the detector.
   labels: learned
   # The width of object and pair vectors.
   width: 128
   # Dropout on the encoder's object vectors.
-  dropout: 0.1
+  dropout: 0.2
   # Passes over the training split, each followed by validation and a checkpoint.
   epochs: 10
   # Train for this many optimiser steps instead; null follows epochs.
@@ -102,9 +102,9 @@ train:
   # adamw, or sgd with momentum 0.9.
   optimizer: adamw
   # The peak rate, used as written at any batch size.
-  learning_rate: 0.001
+  learning_rate: 0.002
   # Applied to matrices, not to biases or norms.
-  weight_decay: 0.01
+  weight_decay: 0.1
   # The share of the steps over which the rate rises.
   warmup: 0.05
   # The rate after the warm-up: cosine or constant.

@@ -172,12 +172,12 @@ class TrainSettings(Section):
     debias: Annotated[list[str], Listed] = []
     """Any of bls, tde, reweight, logit-adjust, or module:Class."""
     frequency_bias: bool = True
-    """Add the log of each class pair's predicate frequencies to the logits."""
+    """Add the log of each class pair's predicate frequencies to the logits. The freq head always does."""
     labels: Literal["learned", "detector"] = "learned"
     """Outside PredCls, object labels are learned here or kept from the detector."""
     width: Annotated[int, Field(ge=8, le=8192, multiple_of=8)] = 128
     """The width of object and pair vectors."""
-    dropout: Dropout = 0.1
+    dropout: Dropout = 0.2
     """Dropout on the encoder's object vectors."""
     epochs: Count = 10
     """Passes over the training split, each followed by validation and a checkpoint."""
@@ -193,9 +193,9 @@ class TrainSettings(Section):
     """The share of an image's unrelated pairs that may fill the rest."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """adamw, or sgd with momentum 0.9."""
-    learning_rate: Annotated[float, Field(gt=0)] = 1e-3
+    learning_rate: Annotated[float, Field(gt=0)] = 2e-3
     """The peak rate, used as written at any batch size."""
-    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    weight_decay: Annotated[float, Field(ge=0)] = 0.1
     """Applied to matrices, not to biases or norms."""
     warmup: Share = 0.05
     """The share of the steps over which the rate rises."""

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from sgg import boxes
 from sgg.photos import load_photo
 from sgg.trainer.components import Module, Trace
-from sgg.trainer.encoder import standardised
 from sgg.trainer.inference import evaluating
 from sgg.trainer.job import Job
 from sgg.trainer.recipe import overrides
@@ -37,12 +36,13 @@ def heat_maps(loaded: LoadedRun, images: np.ndarray) -> Figure:
         crop = load_photo(prepared.photos / scene.name, prepared.upright).crop((left, top, right, bottom))
         with evaluating(model) as device:
             batch = item.batch.to(device)
-            assert batch.unions is not None and batch.union_of is not None
+            unions = model.features(batch, "unions")
+            assert unions is not None and batch.union_of is not None
             own = model.encode(batch, Trace()).graph
             shifts = torch.tensor(rng.integers(1, max(2, len(classes) - 1), len(own.labels)), device=device)
             wrong = (own.labels - 1 + shifts) % (len(classes) - 1) + 1
             control = replace(own, labels=wrong, probabilities=torch.nn.functional.one_hot(wrong, len(classes)).float())
-            cells = standardised(batch.unions[batch.union_of[pair]][None]).view(_GRID, _GRID, -1)
+            cells = unions[batch.union_of[pair]].view(_GRID, _GRID, -1)
             gates = [model.gate(graph, Trace()) for graph in (own, control)]
             heats = [(cells * gate[pair]).norm(dim=2).cpu().numpy() for gate in gates if gate is not None]
         for axes, graph, heat, colour in zip(column, (own, control), heats, ("black", "#c0392b"), strict=True):

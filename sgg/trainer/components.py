@@ -49,8 +49,10 @@ class Setup:
         return self.train.task != "predcls" and self.train.labels == "learned"
 
     def label_table(self) -> nn.Embedding:
-        """A trainable copy of the label vectors."""
-        return nn.Embedding.from_pretrained(torch.tensor(self.priors.label_vectors), freeze=False)
+        """A trainable copy of the label vectors, less the mean that the classes share."""
+        vectors = torch.tensor(self.priors.label_vectors)
+        vectors[1:] -= vectors[1:].mean(0)
+        return nn.Embedding.from_pretrained(vectors, freeze=False)
 
     def shared(self, build: Callable[["Setup"], Shared]) -> Shared:
         """The model's one instance of a layer that several components use."""

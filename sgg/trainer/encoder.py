@@ -1,21 +1,13 @@
 """From whatever the cache has (features, label vectors, geometry) to object and pair vectors."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.cache.rows import unpack
 from sgg.trainer.components import Setup
 from sgg.trainer.dropout import Dropout
 from sgg.trainer.ends import EndsLinear
 from sgg.trainer.geometry import PAIR_NUMBERS, BoxEmbedding, box_numbers, pair_numbers
 from sgg.trainer.graph import Graph
-
-
-def standardised(rows: Tensor) -> Tensor:
-    """Packed rows to floats of zero mean and unit variance, so that no detector's scale matters."""
-    values = unpack(rows)
-    return F.layer_norm(values, values.shape[1:])
 
 
 class Encoder(nn.Module):
@@ -45,7 +37,7 @@ class Encoder(nn.Module):
         pairs = self.ends(objects, graph) + self.placement(numbers)
         if self.union is None or unions is None or union_of is None:
             return pairs.relu_()
-        unions = standardised(unions).to(pairs.dtype)
+        unions = unions.to(pairs.dtype)
         if gate is None:
             return (pairs + self.union(unions).index_select(0, union_of)).relu_()
         cells = unions.index_select(0, union_of).unflatten(1, (-1, gate.shape[1]))

@@ -24,6 +24,7 @@ from sgg.trainer.recipe import Recipe
 from sgg.trainer.schedule import Schedule
 from sgg.workspace import Workspace
 
+_SCALING_IMAGES = 256
 _OWN_SOURCE = digest(*(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 """After an upgrade or an edit of a built-in head, no finished cell or checkpoint passes for the new code's."""
 
@@ -85,7 +86,10 @@ class Job:
         torch.manual_seed(self.recipe.train.seed)
         recipe, shape = self.recipe.for_training(), self.index.info.shape if self.index else None
         priors = self.schedule.as_sampled(self.priors)
-        return RelationModel(recipe, Setup(recipe.train, priors, shape, self.schedule.epoch_steps))
+        model = RelationModel(recipe, Setup(recipe.train, priors, shape, self.schedule.epoch_steps))
+        if model.scaling:
+            model.scaling.fit(item.batch for item in self.loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
+        return model
 
     def validator(self) -> tuple[Evaluator, str]:
         """An evaluator of the validation split, and its key for `train.select`."""

@@ -63,7 +63,7 @@ def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -
                 f"validation {job.recipe.train.select} {shown}, {rate:,.0f} images/s"
             )
     model.load_state_dict(history.best_weights)
-    store_means(model, job.loader, schedule.images[:: -(-len(schedule.images) // _MEAN_IMAGES)])
+    store_means(model, job.loader, schedule.spread(_MEAN_IMAGES))
     return model, history
 
 

@@ -15,11 +15,12 @@ from torch import Tensor, nn
 
 from sgg.trainer.batch import Batch
 from sgg.trainer.components import Debias, Head, HeadOutput, Module, Setup, Trace
-from sgg.trainer.encoder import Encoder, standardised
+from sgg.trainer.encoder import Encoder
 from sgg.trainer.first_pass import FirstPass
 from sgg.trainer.frequency import FrequencyBias
 from sgg.trainer.graph import IGNORED, Graph
 from sgg.trainer.recipe import Recipe
+from sgg.trainer.scaling import Scaling
 
 _CERTAIN = 1e4
 
@@ -52,6 +53,7 @@ class RelationModel(nn.Module):
         super().__init__()
         self.detected = recipe.train.task == "sgdet"
         self.learns_labels = setup.learns_labels
+        self.scaling = Scaling(setup.features) if setup.features else None
         self.first_pass = FirstPass(setup) if recipe.train.task != "predcls" else None
         self.encoder = Encoder(setup) if recipe.head.type.learned else None
         self.head: Head = recipe.head.build(setup)
@@ -74,15 +76,21 @@ class RelationModel(nn.Module):
     def debias(self) -> list[Debias]:
         return cast(list[Debias], list(self.remedies.values()))
 
+    def features(self, batch: Batch, name: str) -> Tensor | None:
+        """The batch's `roi`, `unions` or `scenes`, standardised; None with no photos."""
+        return self.scaling[name](getattr(batch, name)) if self.scaling else None
+
     def encode(self, batch: Batch, trace: Trace) -> Encoded:
-        roi = None if batch.roi is None else standardised(batch.roi)
+        roi = self.features(batch, "roi")
         graph, first_logits = self._graph(batch, roi)
         if self.encoder is None:
             return Encoded(graph, graph.boxes[:, :0], graph.subjects[:, None][:, :0], first_logits)
         objects = self.encoder.objects(roi, graph)
         for module in self.added:
             objects = module.refine_objects(objects, graph, trace)
-        pairs = self.encoder.pairs(objects, batch.unions, batch.union_of, self.gate(graph, trace), graph)
+        pairs = self.encoder.pairs(
+            objects, self.features(batch, "unions"), batch.union_of, self.gate(graph, trace), graph
+        )
         return Encoded(graph, objects, pairs, first_logits)
 
     def gate(self, graph: Graph, trace: Trace) -> Tensor | None:
@@ -101,7 +109,7 @@ class RelationModel(nn.Module):
             probabilities, labels = first_logits.detach().softmax(1), first_logits[:, 1:].argmax(1) + 1
             if self.detected and batch.targets is None:
                 class_boxes = self.first_pass.class_boxes(batch.layout.boxes, batch.class_boxes)
-        scenes = None if batch.scenes is None else standardised(batch.scenes)
+        scenes = self.features(batch, "scenes")
         known = {"probabilities": probabilities, "labels": labels, "scenes": scenes, "class_boxes": class_boxes}
         return Graph(**vars(batch.layout), **known, targets=batch.targets), first_logits  # type: ignore[arg-type]
 

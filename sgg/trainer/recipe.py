@@ -63,6 +63,7 @@ class Recipe:
             raise UserError(f"each of {', '.join(c.name for c in components)} needs a class name of its own")
         values = train.model_dump(exclude=set(train.sections))
         values.update(sections, modules=[c.name for c in modules], debias=[c.name for c in debias])
+        values["frequency_bias"] |= not head.type.learned  # it has nothing else to predict from
         recipe = cls(TrainSettings.model_validate(values), head, modules, debias)
         recipe._check_combination()
         return recipe
@@ -96,8 +97,6 @@ class Recipe:
             useless = self.train.modules + [method.name for method in self.debias if method.type.needs_learning]
             if useless:
                 raise UserError(f"the head {head} learns nothing, so {useless[0]} would have no effect")
-            if not self.train.frequency_bias:
-                raise UserError(f"the head {head} predicts nothing without train.frequency_bias")
         for module in self.modules:
             if kind.classifies and overrides(module.type, Module, "refine_pairs"):
                 raise UserError(f"{module.name} refines pair vectors, but the head {head} returns its own logits")
@@ -140,6 +139,8 @@ def idle_sections(train: TrainSettings, overridden: Collection[str]) -> list[str
     """
     chosen = {section_name(name) for name in (train.head, *train.modules, *train.debias)}
     switched = any(key in overridden for key in ("train.head", "train.modules", "train.debias"))
+    if "train.frequency_bias" in overridden and not (train.frequency_bias or HEADS.get(train.head, Head).learned):
+        raise UserError(f"the head {train.head} predicts nothing without train.frequency_bias")
     idle = []
     for key, values in train.sections.items():
         given = any(name.startswith(f"train.{key}.") for name in overridden)

@@ -49,6 +49,10 @@ class Schedule:
         subjects, objects = marginals(own.triples(np.arange(len(own))), weights, *priors.subject_counts.shape)
         return replace(priors, subject_counts=subjects, object_counts=objects)
 
+    def spread(self, count: int) -> np.ndarray:
+        """At most so many training images, from all over the split."""
+        return self.images[:: math.ceil(len(self.images) / count)]
+
     def steps_of(self, epoch: int) -> range:
         return range(epoch * self.epoch_steps, min((epoch + 1) * self.epoch_steps, self.steps))
 

@@ -10,7 +10,6 @@ from torch import nn
 
 from sgg import boxes
 from sgg.trainer.components import Trace
-from sgg.trainer.encoder import standardised
 from sgg.trainer.ends import EndsLinear
 from sgg.trainer.geometry import box_numbers, pair_numbers
 from sgg.trainer.heads.bgnn import confidence_loss
@@ -47,6 +46,14 @@ def joined(ends):
     return torch.cat([ends.subject.weight, ends.object.weight], dim=1)
 
 
+def test_cached_features_are_standardised_by_the_training_split(small):
+    job = job_of(small)
+    [item] = job.loader.unlabelled(job.schedule.images, 64)
+    for name in ("roi", "scenes"):
+        spread, mean = torch.std_mean(job.build_model().features(item.batch, name), 0, correction=0)
+        close(mean, torch.zeros_like(mean)), close(spread, torch.ones_like(spread))
+
+
 def test_a_linear_layer_on_both_ends_equals_one_on_their_concatenation(small):
     _, _, found = encoded(small)
     layer, rows = EndsLinear(16, 5), found.objects
@@ -62,7 +69,7 @@ def test_each_pair_gets_its_own_union_gated_channel_by_channel(small, modules):
     graph, encoder = found.graph, model.encoder
     gates = model.gate(graph, Trace()) if modules else torch.ones(len(found.pairs), 6)
     for pair, (i, j) in enumerate(ends_of(graph)):
-        cells = standardised(batch.unions[batch.union_of[pair]][None]).view(2, 2, 6) * gates[pair]  # Eq. 5
+        cells = model.features(batch, "unions")[batch.union_of[pair]].view(2, 2, 6) * gates[pair]  # Eq. 5
         ends = encoder.ends.subject(found.objects[i]) + encoder.ends.object(found.objects[j])
         place = encoder.placement(pair_numbers(graph.boxes[[i]], graph.boxes[[j]], graph.sizes[[i]]))[0]
         close(found.pairs[pair], (encoder.union(cells.flatten()) + ends + place).relu())
@@ -158,7 +165,7 @@ def test_the_product_head_follows_its_equation(small):
         x, y, w, h = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
         corners = np.arcsinh([(left - x) / w, (top - y) / h, (right - x) / w, (bottom - y) / h])
         spatial = torch.tensor([*corners, math.log((right - left) * (bottom - top) / (w * h))]).float()
-        product = head.subject(found.objects[i]) * found.pairs[pair] * head.object(found.objects[j])
+        product = head.subject(found.objects[i]) * head.norm(found.pairs[pair]) * head.object(found.objects[j])
         close(vectors[pair], torch.cat([product.tanh(), head.spatial(spatial)]))  # Eq. 4
 
 

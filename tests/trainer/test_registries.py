@@ -81,7 +81,7 @@ def test_even_a_short_run_in_the_default_precision_moves_every_weight(small, hea
     settings = {"modules": list(MODULES), "precision": "auto", "weight_decay": 0, "steps": steps}
     job = job_of(small, head=head, task="sgcls", **settings)
     before, after = job.build_model().state_dict(), fit(job, CPU, small.folder / "checkpoint.pt")[0].state_dict()
-    assert [name for name in before if torch.equal(before[name], after[name])] == []
+    assert [name for name in before if "scaling" not in name and torch.equal(before[name], after[name])] == []
 
 
 @pytest.mark.skipif(not has_bfloat16(CPU), reason="this CPU has no bfloat16")

@@ -5,6 +5,8 @@ train:
   modules: [lam, lcm, eem]
   labels: detector
   width: 512
+  frequency_bias: true
+  dropout: 0.1
   steps: 10000
   batch_size: 16
   pairs: 1000

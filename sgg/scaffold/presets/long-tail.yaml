@@ -2,6 +2,7 @@
 train:
   head: product
   modules: [scene, transfer, calibration]
+  frequency_bias: true
   epochs: 40
   optimizer: sgd
   learning_rate: 0.001

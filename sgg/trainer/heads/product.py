@@ -24,11 +24,12 @@ class Product(Head):
         self.object = nn.Linear(setup.width, setup.width)
         for role in (self.subject, self.object):
             nn.init.ones_(role.bias)  # a product of factors near zero would pass no gradient
+        self.norm = nn.LayerNorm(setup.width)  # or the product soon saturates its tanh
         self.spatial = nn.Sequential(nn.Linear(5, settings.spatial_width), nn.ReLU(True))
         self.pair_width = setup.width + settings.spatial_width
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
-        product = graph.at_subjects(self.subject(objects)) * pairs * graph.at_objects(self.object(objects))
+        product = graph.at_subjects(self.subject(objects)) * self.norm(pairs) * graph.at_objects(self.object(objects))
         first, second = graph.at_subjects(graph.boxes), graph.at_objects(graph.boxes)
         # Both ratios are unbounded, so they are compressed.
         spatial = torch.cat([corners_within(second, first).asinh(), (area(second) / area(first)).log()[:, None]], dim=1)
