@@ -77,12 +77,12 @@ def _write_curves(curves: pd.DataFrame, folder: Path) -> None:
 
 
 def params_digests(workspace: Workspace) -> dict[str, str]:
-    """Of `params.yaml` itself, without overrides."""
+    """Of `params.yaml` itself, without overrides or the defaults that a later release may add."""
     settings = Workspace.open(workspace.folder).settings
     return {
-        "extract": digest(settings.extract.model_dump(include=_DECISIVE)),
-        "stats": digest(settings.stats.model_dump()),
-        "train": digest(settings.train.model_dump()),
+        "extract": digest(settings.extract.model_dump(include=_DECISIVE, exclude_unset=True)),
+        "stats": digest(settings.stats.model_dump(exclude_unset=True)),
+        "train": digest(settings.train.model_dump(exclude_unset=True)),
     }
 
 
