@@ -13,7 +13,6 @@ from sgg.trainer.job import Job
 SPLITS = (57_723, 500, 30_946)
 """VG150's training split and total. Validation is smaller, because every timed run ends with it."""
 HEADS = ("transformer", "motifs", "imp", "grcnn", "bgnn", "product")
-MODULES = {"transformer": "[lam,lcm,eem] [scene,transfer,calibration]"}
 
 
 def build(scratch: Path) -> Figures:
@@ -57,9 +56,19 @@ def training(folder: Path, stock: dict[str, float]) -> Figures:
         yield "  over the stock backbone", rate * stock["stock_backbone_seconds"]
         yield "  over the tuned backbone", rate * stock["tuned_backbone_seconds"]
         yield "  GB", memory
-        for modules in MODULES.get(head, "").split():
-            timed(folder, f"sgg train -S train.head={head} -S train.modules={modules}")
-            yield f"  step with {modules}, over the step without", rate / training_rate(folder)
+
+
+def modules(folder: Path) -> Figures:
+    """The codewords start once in a run, so a short run's time is taken off a longer one's."""
+    step = {}
+    for name in ("[]", "[lam,lcm,eem]", "[scene,transfer,calibration]"):
+        seconds = []
+        for steps in (10, 110):
+            timed(folder, f"sgg train -S train.modules={name} -S train.steps={steps}")
+            seconds.append(16 * steps / training_rate(folder))
+        step[name] = (seconds[1] - seconds[0]) / 100
+        yield f"transformer with {name}: step, over the step with none", step[name] / step["[]"]
+        yield "  seconds spent once", seconds[0] - 10 * step[name]
 
 
 def run(scratch: Path) -> Figures:
@@ -70,6 +79,7 @@ def run(scratch: Path) -> Figures:
     forget(folder / "cache")
     yield from reading(folder)
     yield from training(folder, stock)
+    yield from modules(folder)
     timed(folder, "dvc repro")
     yield from timed(folder, "dvc repro").figures("dvc repro, nothing to do")
     yield from timed(folder, "sgg eval --split test").figures(f"sgg eval, {SPLITS[2]:,} images")

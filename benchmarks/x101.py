@@ -134,7 +134,7 @@ def run(scratch: Path, device: torch.device | str = "cpu", repeats: int = 3) -> 
     pooled = SummedAreas(feature_map).pool(torch.zeros(len(unions), dtype=torch.long), unions, settings.grid)
     stored = (unpack(torch.from_numpy(rows)) for rows in (result.annotated.roi, result.annotated.union))
     agreement = torch.cat(list(map(cosines, stored, (vectors, pooled))))
-    requests = [request] * (256 if device.type == "cuda" else 2)
+    requests = [request] * (256 if device.type == "cuda" else 4)
     return {
         "stock_backbone_seconds": _seconds(lambda: stock.backbone(images), device, repeats),
         "stock_features_seconds": _seconds(stock_features, device, repeats),

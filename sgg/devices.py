@@ -32,4 +32,5 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # the most that every glibc accepts
+        for size in (2**25, 2**28):  # an older glibc refuses the second
+            ctypes.CDLL(None).mallopt(mmap_threshold, size)

@@ -1,5 +1,6 @@
 """The long-tail knowledge transfer of He et al. 2020 (Eq. 5 to 9)."""
 
+import math
 from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal
 
@@ -13,6 +14,9 @@ from sgg.trainer.components import Module, Setup, Trace
 from sgg.trainer.graph import IGNORED, Graph
 from sgg.trainer.modules.additive import AdditiveAttention
 from sgg.trainer.modules.coarse import CoarseClassifier
+
+_MOST_IMAGES = 4096
+"""Starting the codewords runs the head on each image of the sample, so a larger sample is thinned."""
 
 
 class KnowledgeTransfer(Module):
@@ -48,13 +52,15 @@ class KnowledgeTransfer(Module):
         """Clusters of cached features say which pairs belong together; their means are taken in the head's space."""
         if step != self.first_step:
             return
-        vectors = probe(self.priors.sample[:, :3])
-        predicates = torch.tensor(self.priors.sample[:, 3], device=vectors.device)
+        stride = math.ceil(len(np.unique(self.priors.sample[:, 0])) / _MOST_IMAGES)
+        sample, clusters = self.priors.sample[::stride], self.priors.clusters[::stride]
+        vectors = probe(sample[:, :3])
+        predicates = torch.tensor(sample[:, 3], device=vectors.device)
         noise = torch.randn_like(self.codewords) * vectors.std(0, correction=0)
         if self.settings.start == "noise":
             self.codewords.copy_(vectors.mean(0) + noise)
         else:
-            members = predicates.new_tensor(self.priors.clusters) if self.settings.start == "kmeans" else predicates
+            members = predicates.new_tensor(clusters) if self.settings.start == "kmeans" else predicates
             counts = members.bincount(minlength=len(noise))[:, None]
             means = torch.zeros_like(noise).index_add_(0, members, vectors) / counts.clamp(min=1)
             self.codewords.copy_(torch.where(counts > 0, means, vectors.mean(0) + 0.1 * noise))
