@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from sgg import ragged
 from sgg.console import progress
@@ -17,21 +14,9 @@ from sgg.evaluation.ranking import Prediction
 from sgg.trainer.components import Trace
 from sgg.trainer.loader import Loader, Unlabelled
 from sgg.trainer.model import RelationModel
+from sgg.trainer.products import OneDnnProducts
 
 _BATCH_SIZE = 64
-_LARGE_PRODUCT = 2**24
-"""Multiplications from which a product repays compiling a kernel for its shape."""
-
-
-class _OneDnnLinear(TorchFunctionMode):
-    """torch gives float32 products to MKL, which on AMD processors takes twice as long as oneDNN."""
-
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
-        if function is F.linear and len(arguments) == 3 and torch.backends.mkldnn.enabled:
-            rows, weight, bias = arguments
-            if rows.numel() * len(weight) > _LARGE_PRODUCT:
-                return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
-        return function(*arguments, **(options or {}))
 
 
 @contextmanager
@@ -39,7 +24,7 @@ def evaluating(model: RelationModel) -> Iterator[torch.device]:
     """No dropout, no gradient and true float32, so that no batch size changes a prediction."""
     training = model.training
     model.eval()
-    products = _OneDnnLinear() if model.mean_pair.is_cpu and torch.backends.mkldnn.is_available() else nullcontext()
+    products = OneDnnProducts() if model.mean_pair.is_cpu and torch.backends.mkldnn.is_available() else nullcontext()
     try:
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), products:
             yield model.mean_pair.device

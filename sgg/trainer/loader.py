@@ -28,13 +28,13 @@ _EVALUATION_PAIRS = 16_384
 """An evaluation batch ends at this many pairs, which bounds its memory."""
 
 
-def prefetched(build: Callable[[Item], Built], items: Iterable[Item], threads: int = 1) -> Iterator[Built]:
+def prefetched(build: Callable[[Item], Built], items: Iterable[Item], ahead: int = 4) -> Iterator[Built]:
     """`map`, a few items ahead. Threads, because tensorstore does not survive a fork."""
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(1) as pool:
         pending: deque[Future[Built]] = deque()
         for item in items:
             pending.append(pool.submit(build, item))
-            if len(pending) > 4 * threads:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -24,7 +24,6 @@ from sgg.trainer.model import RelationModel
 from sgg.trainer.step import GRADIENT, Stepper
 
 _MEAN_IMAGES = 1024
-_GPU_LOADERS = 3
 _GPU_STEPS_BETWEEN_CHECKS = 32
 """Looking at a loss makes the CPU wait for the GPU."""
 
@@ -82,7 +81,7 @@ def _train_epoch(job: Job, model: RelationModel, stepper: Stepper, epoch: int) -
     totals, unchecked = np.zeros(1), []
     images = min(len(steps) * batch_size, len(schedule.images))
     with progress(f"Epoch {epoch + 1}/{schedule.epochs}", images, keep=False) as advance:
-        for step, batch in zip(steps, prefetched(build, steps, _GPU_LOADERS if on_gpu else 1), strict=True):
+        for step, batch in zip(steps, prefetched(build, steps), strict=True):
             for module in model.added:
                 module.before_step(step, probe)
             unchecked.append(stepper(batch, schedule.learning_rate(step)))
