@@ -69,6 +69,11 @@ class Workspace:
         """Remembered hashes. Deleting them costs only time."""
         return self.home / "cache" / "hashes"
 
+    def zero_shot_digest(self) -> str | None:
+        """Of the list that `eval.zero_shot` names, if it names one."""
+        name = self.settings.eval.zero_shot
+        return name and self.file_digests("zero-shot", [self.input(name)])[0].decode()
+
     def file_digests(self, group: str, paths: Sequence[str | Path]) -> np.ndarray:
         """The files' digests, remembered under a name for this group of files."""
         return file_digests(paths, self.memos / f"{digest(group)[:16]}.npz")

@@ -7,11 +7,11 @@ from sgg.workspace import Workspace
 
 
 def write_stamps(workspace: Workspace) -> None:
-    train, zero_shot = workspace.settings.train, workspace.settings.eval.zero_shot
+    train = workspace.settings.train
     stamps = {
         "code": user_code.fingerprints([train.head, *train.modules, *train.debias], workspace.folder),
         "words": word_file_digest(workspace),
-        "zero_shot": zero_shot and workspace.file_digests("zero-shot", [workspace.input(zero_shot)])[0].decode(),
+        "zero_shot": workspace.zero_shot_digest(),
     }
     for name, value in stamps.items():
         write_json(workspace.folder / "data" / "stamps" / f"{name}.json", value)

@@ -36,11 +36,8 @@ class Cell:
 
     def results_path(self, split: Split, protocol: Protocol) -> Path:
         workspace = self.job.workspace
-        settings, zero_shot = workspace.settings.eval, workspace.settings.eval.zero_shot
-        listed = zero_shot and workspace.file_digests("zero-shot", [workspace.input(zero_shot)])
-        key = digest(
-            self.job.recipe.train.model_dump(), self.job.code, settings.model_dump(exclude={"batch_size"}), listed
-        )
+        settings = workspace.settings.eval.model_dump(exclude={"batch_size"})
+        key = digest(self.job.recipe.train.model_dump(), self.job.code, settings, workspace.zero_shot_digest())
         return self.folder / "metrics" / f"{split}-{protocol}-{key[:16]}.npz"
 
     def results(self, split: Split, protocol: Protocol) -> Results | None:
