@@ -2,12 +2,16 @@
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.errors import UserError
 from sgg.trainer.dropout import Dropout
 from sgg.trainer.graph import Layout
+
+_MOST_PACKED = 384
+"""Objects in a batch up to which attention over all of them, whose cost grows with their square, is the faster."""
 
 
 def check_heads(width: int, heads: int, setting: str) -> None:
@@ -16,7 +20,9 @@ def check_heads(width: int, heads: int, setting: str) -> None:
 
 
 def attend(projected: Tensor, graph: Layout, heads: int) -> Tensor:
-    """[objects, 3 * width] queries, keys and values to [objects, width]. Only this step sees empty slots."""
+    """[objects, 3 * width] queries, keys and values to [objects, width]. An object sees those of its image."""
+    if projected.is_cpu and projected.requires_grad and len(projected) <= _MOST_PACKED:
+        return _attend_packed(projected, graph, heads)
     query, key, value = graph.by_image(projected).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
     visible = graph.filled | ~graph.filled[:, :1]  # an image with no object would give a softmax over nothing
     if projected.is_cuda:
@@ -25,6 +31,15 @@ def attend(projected: Tensor, graph: Layout, heads: int) -> Tensor:
         scores = (query @ key.mT).float() / math.sqrt(key.shape[3])
         attended = scores.masked_fill_(~visible[:, None, None], -math.inf).softmax(3) @ value
     return graph.packed(attended.transpose(1, 2)).flatten(1)
+
+
+def _attend_packed(projected: Tensor, graph: Layout, heads: int) -> Tensor:
+    """One masked matrix for each head. On a CPU it costs a third as much as a tiny one for each head and image."""
+    query, key, value = projected.unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3)
+    visible = (graph.image_of[:, None] == graph.image_of) & graph.real
+    mask = (visible.to(query.dtype) - 1) * 1e30  # finite, since a padded row may see nothing
+    scores = torch.baddbmm(mask, query, key.mT, alpha=1 / math.sqrt(key.shape[2]))
+    return (scores.softmax(2) @ value).transpose(0, 1).flatten(1)
 
 
 class EncoderLayer(nn.Module):

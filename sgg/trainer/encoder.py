@@ -34,11 +34,11 @@ class Encoder(nn.Module):
         numbers = pair_numbers(
             graph.at_subjects(graph.boxes), graph.at_objects(graph.boxes), graph.at_subjects(graph.sizes)
         )
-        pairs = self.ends(objects, graph) + self.placement(numbers)
+        pairs = self.ends(objects, graph).add_(self.placement(numbers))
         if self.union is None or unions is None or union_of is None:
             return pairs.relu_()
         unions = unions.to(pairs.dtype)
         if gate is None:
-            return (pairs + self.union(unions).index_select(0, union_of)).relu_()
+            return pairs.add_(self.union(unions).index_select(0, union_of)).relu_()
         cells = unions.index_select(0, union_of).unflatten(1, (-1, gate.shape[1]))
-        return (pairs + self.union((cells * gate.to(cells.dtype)[:, None]).flatten(1))).relu_()
+        return pairs.add_(self.union((cells * gate.to(cells.dtype)[:, None]).flatten(1))).relu_()

@@ -16,4 +16,4 @@ class EndsLinear(nn.Module):
     def forward(self, rows: Tensor, graph: Layout, object_rows: Tensor | None = None) -> Tensor:
         """[objects, inputs] to [pairs, outputs]. `object_rows` serve the object's role, where that has its own."""
         as_object = self.object(rows if object_rows is None else object_rows)
-        return graph.at_subjects(self.subject(rows)) + graph.at_objects(as_object)
+        return graph.at_subjects(self.subject(rows)).add_(graph.at_objects(as_object))

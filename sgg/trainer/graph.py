@@ -49,6 +49,12 @@ class Layout:
     slot_of: Tensor
     """[objects]: positions in the flattened `slots`."""
 
+    @property
+    def real(self) -> Tensor:
+        """[objects] bool: false for padding."""
+        rows = torch.arange(len(self.boxes), device=self.boxes.device)
+        return (self.packed(self.slots) == rows) & self.packed(self.filled)
+
     # index_select, because the backward pass of plain indexing is many times slower on a CPU.
     def at_subjects(self, rows: Tensor) -> Tensor:
         """[objects, ...] to [pairs, ...]."""

@@ -91,13 +91,17 @@ class Loader:
             ),
         )
 
+    def _box_counts(self, images: np.ndarray) -> np.ndarray:
+        return self.reader.counts(images, "roi") if self.reader else np.diff(self.scenes.box_offsets)[images]
+
+    def by_size(self, images: np.ndarray) -> np.ndarray:
+        """In the order in which batches have the fewest empty slots."""
+        return images[np.argsort(self._box_counts(images), kind="stable")]
+
     def unlabelled(self, images: np.ndarray, batch_size: int) -> Iterator[Unlabelled]:
         """Batches of the images that have a box."""
-        if self.reader:
-            counts, pairs = self.reader.counts(images, "roi"), 2 * self.reader.counts(images, "pairs")
-        else:
-            counts = np.diff(self.scenes.box_offsets)[images]
-            pairs = counts * (counts - 1)
+        counts = self._box_counts(images)
+        pairs = 2 * self.reader.counts(images, "pairs") if self.reader else counts * (counts - 1)
         images, pairs = images[counts > 0], pairs[counts > 0]
 
         def groups(start: int = 0) -> Iterator[np.ndarray]:

@@ -107,7 +107,7 @@ def _checked(figures: list[Tensor], names: list[str], last_step: int) -> np.ndar
 
 def _validate(job: Job, model: RelationModel) -> tuple[dict[str, float | None], float | None]:
     evaluator, key = job.validator()
-    for image, prediction in predict_images(model, job.loader, job.prepared.scenes.images("val")):
+    for image, prediction in predict_images(model, job.loader, job.loader.by_size(job.prepared.scenes.images("val"))):
         evaluator.add(image, prediction)
     metrics = evaluator.results().metrics()
     return {name: metrics[name] for name in ("R@50", "mR@50", key)}, metrics[key]

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_BLOCKS = (4096, 1024, 256)
+_BLOCKS = (4096, 1024, 256, 64)
 """oneDNN keeps a kernel for each shape, which adds up to gigabytes unless rows come in a few fixed counts."""
-_LARGE_LAYER = 2**15
+_LARGE_LAYER = 2**14
 
 
 class OneDnnProducts(TorchFunctionMode):

@@ -83,7 +83,7 @@ class LoadedRun:
         evaluator = Evaluator(scenes, split, task, protocol, settings.ks, settings.top_n, zero_shot)
 
         def records() -> Iterator[Record]:
-            for image, prediction in self.predict(images):
+            for image, prediction in self.predict(images if predictions else self.loader.by_size(images)):
                 evaluator.add(image, prediction)
                 if predictions:
                     yield prediction_record(

@@ -297,7 +297,7 @@ def test_a_bgnn_step_averages_the_confident_edges_of_each_role(small):
     model, _, found = encoded(small, head="bgnn")
     step, graph, nodes, edges = model.head.steps[0], found.graph, found.objects, found.pairs
     gamma, trusted = (torch.rand(len(edges), 1) - 0.3).relu(), (torch.rand(len(edges), 1) > 0.3).float()
-    new_nodes, new_edges = step(nodes, edges, gamma, trusted, graph)
+    new_nodes, new_edges = step(nodes, edges, trusted, graph)(gamma)
 
     def gate(gates, role, node, pair):
         return gates[role](torch.cat([nodes[node], edges[pair]])[None])[0]
@@ -311,6 +311,17 @@ def test_a_bgnn_step_averages_the_confident_edges_of_each_role(small):
             pairs = [pair for pair, ends in enumerate(ends_of(graph)) if ends[role] == node and gamma[pair] > 1e-4]
             message += sum(gamma[p] * gate(step.node_gates, role, node, p) * edges[p] / len(pairs) / 2 for p in pairs)
         close(new_nodes[node], nodes[node] + step.node_update(message, nodes[node]))
+
+
+def test_each_of_bgnns_rounds_starts_afresh_with_the_confidence_of_the_last(small):
+    model, _, found = encoded(small, head="bgnn", bgnn={"warmup": 0, "rounds": 2})
+    head, graph, edges = model.head, found.graph, found.pairs
+    for confidence in head.confidences:
+        gamma = (head.slope * (confidence(edges, graph)[1].sigmoid() - 0.06)).clamp(0, 1)
+        nodes, edges = head.node_input(found.objects).relu(), head.edge_input(found.pairs).relu()
+        for step in head.steps:
+            nodes, edges = step(nodes, edges, torch.ones(()), graph)(gamma)
+    close(head(found.objects, found.pairs, graph).pairs, edges)
 
 
 def test_bgnns_confidence_loss_at_zero_logits_is_the_value_worked_out_on_paper(small):

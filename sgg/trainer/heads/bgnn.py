@@ -1,5 +1,7 @@
 """Li et al. 2021, "Bipartite Graph Network with Adaptive Message Passing for Unbiased Scene Graph Generation"."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,6 +14,9 @@ from sgg.trainer.graph import Graph, Targets
 
 _LEAST_CONFIDENCE = 0.06
 _LEAST_OBJECT_SCORE = 0.03
+
+Exchange = Callable[[Tensor], tuple[Tensor, Tensor]]
+"""What is left of a step once the confidences are known: from [pairs, 1] of them to the new nodes and edges."""
 
 
 class Confidence(nn.Module):
@@ -78,20 +83,26 @@ class Step(nn.Module):
         self.node_gates = nn.ModuleList(Gate(width) for _ in range(2 * updates_nodes))
         self.node_update = Update(width) if updates_nodes else None
 
-    def forward(
-        self, nodes: Tensor, edges: Tensor, gamma: Tensor, trusted: Tensor, graph: Graph
-    ) -> tuple[Tensor, Tensor]:
-        to_edges, to_nodes = [], []
+    def forward(self, nodes: Tensor, edges: Tensor, trusted: Tensor, graph: Graph) -> Exchange:
+        to_edges, gates = [], []
         for role, ends in enumerate((graph.subjects, graph.objects)):
             at_ends = nodes.index_select(0, ends)
             both = torch.cat([at_ends, edges], dim=1)
             to_edges.append(self.edge_gates[role](both) / 2 * at_ends)
             if self.node_update:
-                weight = (gamma * self.node_gates[role](both)).to(edges.dtype)
+                gates.append(self.node_gates[role](both))
+        updated = torch.addcmul(edges, trusted, self.edge_update(to_edges[0] + to_edges[1], edges))
+
+        def weighed(gamma: Tensor) -> tuple[Tensor, Tensor]:
+            if self.node_update is None:
+                return nodes, updated
+            to_nodes = []
+            for ends, gate in zip((graph.subjects, graph.objects), gates, strict=True):
                 speakers = graph.sum_at(ends, gamma > 1e-4).clamp(min=1)
-                to_nodes.append(graph.sum_at(ends, weight * edges) / (2 * speakers))
-        edges = torch.addcmul(edges, trusted, self.edge_update(to_edges[0] + to_edges[1], edges))
-        return nodes + self.node_update(to_nodes[0] + to_nodes[1], nodes) if self.node_update else nodes, edges
+                to_nodes.append(graph.sum_at(ends, (gamma * gate).to(edges.dtype) * edges) / (2 * speakers))
+            return nodes + self.node_update(to_nodes[0] + to_nodes[1], nodes), updated
+
+        return weighed
 
 
 class Bgnn(Head):
@@ -117,20 +128,23 @@ class Bgnn(Head):
         self.slope = nn.Parameter(torch.tensor(3.12))
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
-        first_nodes, first_edges = self.node_input(objects).relu(), self.edge_input(pairs).relu()
         sure = graph.probabilities.gather(1, graph.labels[:, None]) > _LEAST_OBJECT_SCORE
         trusted = graph.at_subjects(sure) & graph.at_objects(sure)
         if graph.targets is not None:
             trusted = trusted & (graph.targets.step >= self.warmup)
+        nodes, edges = self.node_input(objects).relu(), self.edge_input(pairs).relu()
+        trusted = trusted.to(edges.dtype)
+        first, *later = self.steps
+        start: Exchange = first(nodes, edges, trusted, graph)  # every round starts from the same states
         edges, losses = pairs, []
         for confidence in self.confidences:
             predicates, related = confidence(edges, graph)
             if graph.targets is not None:
                 losses.append(confidence_loss(predicates, related, graph.targets))
             gamma = (self.slope * (related.sigmoid() - _LEAST_CONFIDENCE)).clamp(0, 1)
-            nodes, edges = first_nodes, first_edges
             # The next round detaches these edges, so only the last round needs a gradient.
             with torch.set_grad_enabled(torch.is_grad_enabled() and confidence is self.confidences[-1]):
-                for step in self.steps:
-                    nodes, edges = step(nodes, edges, gamma, trusted.to(edges.dtype), graph)
+                nodes, edges = start(gamma)
+                for step in later:
+                    nodes, edges = step(nodes, edges, trusted, graph)(gamma)
         return HeadOutput(edges, {"confidence": torch.stack(losses).sum()} if losses else {})

@@ -44,17 +44,20 @@ class Imp(Head):
         self.node_gates, self.edge_gates = nn.Linear(setup.width, 4), nn.Linear(setup.width, 4, bias=False)
         self.label = nn.Linear(setup.width, setup.classes) if setup.learns_labels else None
 
-    def step(self, nodes: Tensor, edges: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
+    def step(self, nodes: Tensor, edges: Tensor, graph: Graph, updates_nodes: bool = True) -> tuple[Tensor, Tensor]:
         own = self.node_gates(nodes)
         ends = torch.cat([graph.at_subjects(own[:, :2]), graph.at_objects(own[:, 2:])], dim=1)
-        from_subject, to_subject, from_object, to_object = (ends + self.edge_gates(edges)).sigmoid().split(1, dim=1)
+        gates = (ends + self.edge_gates(edges)).sigmoid().T.contiguous()
+        from_subject, to_subject, from_object, to_object = gates[..., None]
         mapped = self.edge.from_input(nodes)
         to_edges = torch.addcmul(from_subject * graph.at_subjects(mapped), from_object, graph.at_objects(mapped))
-        to_nodes = graph.sum_at(graph.subjects, to_subject * edges) + graph.sum_at(graph.objects, to_object * edges)
-        return self.node(self.node.from_input(to_nodes), nodes), self.edge(to_edges, edges)
+        if updates_nodes:
+            heard = graph.sum_at(graph.subjects, to_subject * edges) + graph.sum_at(graph.objects, to_object * edges)
+            nodes = self.node(self.node.from_input(heard), nodes)
+        return nodes, self.edge(to_edges, edges)
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         nodes, edges = self.node(self.node.from_input(objects), None), self.edge(self.edge.from_input(pairs), None)
-        for _ in range(self.iterations):
-            nodes, edges = self.step(nodes, edges, graph)
+        for left in reversed(range(self.iterations)):
+            nodes, edges = self.step(nodes, edges, graph, bool(left or self.label))  # else nothing reads the last nodes
         return HeadOutput(edges, object_logits=self.label(nodes) if self.label else None)
