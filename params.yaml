@@ -141,16 +141,16 @@ train:
 
   # Attention over an image's objects, for their labels and then for their relations.
   transformer:
-    # Layers of the object context.
-    object_layers: 4
-    # Layers of the edge context.
-    edge_layers: 2
     # Attention heads.
     heads: 8
     # Dropout on each sub-layer's output.
     dropout: 0.1
-    # Normalise before each sub-layer; false normalises after it, as the reference does.
+    # Normalise before each sub-layer, as LANDMARK's equations do; false normalises after it, as the toolkits do.
     norm_first: true
+    # Layers of the object context.
+    object_layers: 4
+    # Layers of the edge context.
+    edge_layers: 2
 
   # Graph R-CNN: an attentional graph network on objects and pairs.
   grcnn:
@@ -179,16 +179,16 @@ train:
 
   # LCM: a Transformer over an image's labels and boxes, added to its objects.
   lcm:
-    # null follows train.width; the paper has 512.
-    width: null
-    # Encoder layers.
-    layers: 4
     # Attention heads.
     heads: 8
     # Dropout on each sub-layer's output.
     dropout: 0.1
-    # Normalise before each sub-layer, as the paper does; false normalises after it, as its code does.
+    # Normalise before each sub-layer, as LANDMARK's equations do; false normalises after it, as the toolkits do.
     norm_first: true
+    # null follows train.width; the paper has 512.
+    width: null
+    # Encoder layers.
+    layers: 4
 
   # EEM: an offset on the logits, from the two labels and boxes, that learns the joint prior.
   eem:

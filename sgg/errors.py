@@ -15,6 +15,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"did you mean {nearest[0]}?" if nearest else f"choose from {', '.join(known) or 'nothing'}"
 
 
+def first_line(error: BaseException) -> str:
+    """A library's message, short enough to end one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
+
+
 def check_format(found: object, supported: int, what: object) -> None:
     """Refuse stored data whose format version this release does not read."""
     if found != supported:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -14,12 +15,14 @@ import orjson
 import xxhash
 
 from sgg.console import progress
+from sgg.mapped import release
 from sgg.outputs import replacing
 
 DIGESTS = np.dtype("S32")
 """An array of digests: 128 bits each, as hexadecimal text."""
 
 _FILES_AT_ONCE = 256
+_BYTES_AT_ONCE = 2**23
 
 
 def digest(*values: object) -> str:
@@ -31,8 +34,26 @@ def digest(*values: object) -> str:
         else:
             data = memoryview(value if isinstance(value, bytes) else orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
         state.update(len(data).to_bytes(8, "little"))
+        while isinstance(value, np.ndarray) and len(data) > _BYTES_AT_ONCE:
+            state.update(data[:_BYTES_AT_ONCE])
+            data = data[_BYTES_AT_ONCE:]
+            release(value)
         state.update(data)
     return state.hexdigest()
+
+
+def seal(values: dict[str, Any]) -> dict[str, Any]:
+    """With a checksum of their own, for a JSON file."""
+    return {**values, "checksum": digest(values)}
+
+
+def unseal(data: bytes) -> dict[str, Any] | None:
+    """The values of such a file; None if it is damaged or was edited."""
+    try:
+        values = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return None
+    return values if isinstance(values, dict) and values.pop("checksum", None) == digest(values) else None
 
 
 def file_digest(path: str | Path) -> str:
@@ -40,14 +61,15 @@ def file_digest(path: str | Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
-def checked_arrays(data: bytes) -> dict[str, np.ndarray]:
-    """The arrays of an .npz file, or a ValueError. `np.load` would parse each before it checks its checksum."""
-    try:
-        with ZipFile(io.BytesIO(data)) as archive:
-            files = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
-    except Exception as error:  # a flipped bit can ask for a password or any decompressor, each with its own error
-        raise ValueError(error) from error
-    return {name: np.lib.format.read_array(io.BytesIO(file)) for name, file in files.items()}
+def checked_arrays(source: Path | bytes) -> dict[str, np.ndarray]:
+    """The arrays of an .npz file, or a ValueError. `np.load` alone would parse each before it checks its checksum."""
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        try:
+            if damaged := ZipFile(file).testzip():
+                raise ValueError(damaged)
+        except Exception as error:  # a flipped bit can ask for a password or any decompressor, each with its own error
+            raise ValueError(error) from error
+        return dict(np.lib.npyio.NpzFile(file))
 
 
 def stamps(paths: Iterable[str | Path]) -> np.ndarray:
@@ -79,7 +101,7 @@ def file_digests(paths: Sequence[str | Path], memo: Path) -> np.ndarray:
     current = stamps(paths)
     known = remembered = np.empty(0, DIGESTS)
     with suppress(OSError, KeyError, ValueError):  # a lost memo only costs time
-        saved = checked_arrays(memo.read_bytes())
+        saved = checked_arrays(memo)
         known, remembered = saved["stamps"], saved["digests"]
     position = find(current, known)
     digests = np.zeros(len(current), DIGESTS)

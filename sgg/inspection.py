@@ -55,7 +55,7 @@ def _dataset(prepared: Prepared, found: Inspection) -> None:
     scenes, summary = prepared.scenes, prepared.summary
     splits = [{"split": split, **counts.model_dump()} for split, counts in summary.splits.items()]
     found.tables[f"The dataset: {summary.classes:,} classes, {summary.predicates:,} predicates"] = pd.DataFrame(splits)
-    counts = np.bincount(scenes.triples(scenes.images("train"))[:, 2], minlength=len(scenes.vocabulary.predicates))[1:]
+    counts = scenes.predicate_counts(scenes.images("train"))[1:]
     table = pd.DataFrame({"predicate": scenes.vocabulary.predicates[1:], "relations": counts})
     table = table.sort_values("relations", ascending=False, kind="stable")
     table.insert(0, "rank", np.arange(1, len(table) + 1))

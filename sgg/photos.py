@@ -53,16 +53,15 @@ def _orientation(photo: Image.Image) -> int:
         return 1
 
 
+def read_header(path: Path, upright: bool) -> tuple[tuple[int, int], bool]:
+    """Width and height, and whether the two frames differ."""
+    with _opened(path) as photo:
+        orientation = _orientation(photo)
+        return (photo.height, photo.width) if upright and 5 <= orientation <= 8 else photo.size, orientation in _TURNS
+
+
 def photo_size(path: Path, upright: bool = True) -> tuple[int, int]:
-    """Width and height, from the header."""
-    with _opened(path) as photo:
-        return (photo.height, photo.width) if upright and 5 <= _orientation(photo) <= 8 else photo.size
-
-
-def is_turned(path: Path) -> bool:
-    """Whether the two frames differ."""
-    with _opened(path) as photo:
-        return _orientation(photo) in _TURNS
+    return read_header(path, upright)[0]
 
 
 def load_photo(path: Path, upright: bool = True, size: tuple[int, int] | None = None) -> Image.Image:

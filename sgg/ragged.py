@@ -13,6 +13,11 @@ def owners(counts: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(counts)), counts)
 
 
+def owners_of(group_offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The groups of these rows."""
+    return np.searchsorted(group_offsets, rows, "right") - 1
+
+
 def positions(counts: np.ndarray) -> np.ndarray:
     """[2, 3] to [0, 1, 0, 1, 2]: each row's place in its group."""
     starts = offsets(counts)

@@ -1,10 +1,8 @@
 """The file format of annotations and predictions: one scene on each line, as JSON."""
 
-import codecs
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path
-from typing import Annotated, NotRequired
+from typing import Annotated, Any, NotRequired
 
 import numpy as np
 import orjson
@@ -21,7 +19,8 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from sgg.errors import UserError
-from sgg.limits import MAX_BOXES, MAX_LINE_BYTES
+from sgg.limits import MAX_BOXES
+from sgg.lines import numbered_lines
 from sgg.outputs import replacing
 from sgg.scenes import Scene, Vocabulary, normal_name
 
@@ -34,8 +33,11 @@ def _label(name: str, info: ValidationInfo) -> str:
 
 
 Name = Annotated[str, StringConstraints(strip_whitespace=False), AfterValidator(_label)]
+Text = Annotated[str, Field(min_length=1, max_length=1024)]
+ImageName = Annotated[Text, AfterValidator(lambda path: path.replace("\\", "/"))]
 Score = Annotated[float, Field(ge=0)]
 Side = Annotated[int, Field(ge=1, le=2**20)]
+LENIENT = ConfigDict(allow_inf_nan=False, str_strip_whitespace=True, coerce_numbers_to_str=True)
 
 
 class ObjectRecord(TypedDict):
@@ -51,9 +53,9 @@ class RelationRecord(TypedDict):
     score: NotRequired[Score]
 
 
-@with_config(ConfigDict(allow_inf_nan=False, str_strip_whitespace=True, coerce_numbers_to_str=True))
+@with_config(LENIENT)
 class Record(TypedDict):
-    image: Annotated[str, Field(min_length=1, max_length=1024), AfterValidator(lambda path: path.replace("\\", "/"))]
+    image: ImageName
     split: NotRequired[str | None]
     width: NotRequired[Side | None]
     height: NotRequired[Side | None]
@@ -68,13 +70,9 @@ def read_records(path: Path, as_written: bool = False) -> Iterator[tuple[str, Re
     """Each scene with its place in the file, checked, and with labels in their normal spelling or `as_written`."""
     if not path.is_file():
         raise UserError(f"{path}: no such file")
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
-            place = f"{path}, line {number}"
-            if len(line) > MAX_LINE_BYTES:
-                raise UserError(f"{place} is longer than the limit of {MAX_LINE_BYTES:,} bytes; write a scene a line")
-            if line := line.removeprefix(codecs.BOM_UTF8).strip():
-                yield place, _parse(line, place, as_written)
+    for number, line in numbered_lines(path, "a scene"):
+        place = f"{path}, line {number}"
+        yield place, _parse(line, place, as_written)
 
 
 def _parse(line: bytes, place: str, as_written: bool) -> Record:
@@ -93,12 +91,16 @@ def _parse(line: bytes, place: str, as_written: bool) -> Record:
     return record
 
 
+def shortest(values: np.ndarray) -> list[Any]:
+    """With the fewest digits that read back as the same float32: 48.69, where `tolist` gives 48.689998626708984."""
+    return orjson.loads(orjson.dumps(np.array(values, np.float32, order="C"), option=orjson.OPT_SERIALIZE_NUMPY))
+
+
 def to_record(scene: Scene, vocabulary: Vocabulary, split: str | None = None) -> Record:
     """A scene with names for its numbers."""
     classes, predicates = vocabulary.classes, vocabulary.predicates
     width, height = scene.size.tolist()
-    # orjson prints a float32 in its shortest form: 48.69, where `tolist` gives 48.689998626708984.
-    boxes = orjson.loads(orjson.dumps(np.array(scene.boxes), option=orjson.OPT_SERIALIZE_NUMPY))
+    boxes = shortest(scene.boxes)
     record: Record = {
         "image": scene.name,
         "split": split,

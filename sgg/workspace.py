@@ -16,6 +16,8 @@ from sgg.fingerprints import digest, file_digests
 from sgg.params import flatten, merge, read_yaml, validate
 
 PARAMS = "params.yaml"
+FOLDER_NAME = r"\w[\w.+=,-]{0,99}"
+"""What may name a run or a study."""
 
 
 def resolve(path: str, folder: Path) -> Path:

@@ -1,6 +1,7 @@
 import re
 from contextlib import chdir
 
+import pandas as pd
 import pytest
 import typer
 
@@ -62,3 +63,13 @@ def test_the_python_that_trains_and_scores_works(small, capsys):
     with chdir(small.folder):
         exec(blocks("python.md", "python")[0], {})
     assert re.search(r"freq \d.*motifs \d.*support", capsys.readouterr().out, re.S)
+
+
+def test_the_commands_and_the_file_of_a_study_work(small):
+    [block] = blocks("studies.md", "sh")
+    estimate, _, scored = (sgg(small.folder, line.partition("#")[0]).out for line in commands(block))
+    assert estimate.count("to train") == 6 and "test split" in scored
+    (small.folder / "eem.yaml").write_text(*blocks("studies.md", "yaml"))
+    sgg(small.folder, "ablate eem.yaml")
+    table = pd.read_csv(small.folder / "reports/eem/results.csv")
+    assert table["seeds"].tolist() == [3, 3, 3] and table["baseline"].iloc[-1].endswith("+EEM")

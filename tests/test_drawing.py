@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from sgg.drawing import MAX_TRIPLES, draw_comparison, draw_graph
+from sgg.drawing.graphs import MAX_TRIPLES, draw_comparison, draw_graph
 from sgg.photos import load_photo
 from sgg.records import read_records
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
 from sgg.errors import UserError
-from sgg.photos import is_turned, load_photo, photo_size
+from sgg.photos import load_photo, photo_size, read_header
 
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8)
 
@@ -16,7 +16,7 @@ def test_a_photo_is_turned_as_pillow_turns_it(tmp_path, suffix, orientation):
     Image.fromarray(PIXELS).save(path := tmp_path / f"a.{suffix}", exif=exif)
     expected = ImageOps.exif_transpose(Image.open(path))
     np.testing.assert_array_equal(load_photo(path), expected)
-    assert photo_size(path) == expected.size and is_turned(path) == (orientation > 1)
+    assert read_header(path, upright=True) == (expected.size, orientation > 1)
     assert photo_size(path, upright=False) == load_photo(path, upright=False).size == (6, 4)
 
 

@@ -11,7 +11,7 @@ import fsspec
 import orjson
 
 from sgg.errors import UserError
-from sgg.fingerprints import digest
+from sgg.fingerprints import seal, unseal
 from sgg.outputs import replacing, to_json
 from sgg.workspace import Workspace
 
@@ -110,14 +110,9 @@ class Location:
         with self._filesystem() as fs:
             fs.rm(self.url, recursive=True)
 
-    def write_sealed(self, value: dict[str, Any], indent: bool = False) -> None:
-        sealed = {**value, "checksum": digest(value)}
-        self.replace(to_json(sealed) if indent else orjson.dumps(sealed))
+    def write_sealed(self, values: dict[str, Any], indent: bool = False) -> None:
+        self.replace((to_json if indent else orjson.dumps)(seal(values)))
 
     def read_sealed(self) -> dict[str, Any] | None:
-        """A JSON file that carries its own checksum; None if it is missing or damaged."""
-        try:
-            value = orjson.loads(self.read() or b"")
-        except orjson.JSONDecodeError:
-            return None
-        return value if isinstance(value, dict) and value.pop("checksum", None) == digest(value) else None
+        """None if the file is missing or damaged."""
+        return unseal(self.read() or b"")

@@ -7,10 +7,10 @@ from typing import Any, NotRequired, TypeVar
 from typing_extensions import TypedDict
 
 from sgg.datasets.changes import Changes
-from sgg.datasets.json_files import Box, ImageName, Text, read_json
+from sgg.datasets.json_files import Box, read_json
 from sgg.datasets.reader import Annotations, Format, GraphBuilder, corners, main_files, required
 from sgg.errors import UserError
-from sgg.records import Record, Side
+from sgg.records import ImageName, Record, Side, Text
 
 Entry = TypeVar("Entry", bound=Mapping[str, Any])
 Value = TypeVar("Value")

@@ -3,28 +3,25 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from sgg.errors import UserError
+from sgg.records import LENIENT, ImageName
 
 T = TypeVar("T")
 
-Text = Annotated[str, Field(min_length=1, max_length=1024)]
-ImageName = Annotated[Text, AfterValidator(lambda path: path.replace("\\", "/"))]
 Box = tuple[float, float, float, float]
-
-_LENIENT = ConfigDict(allow_inf_nan=False, str_strip_whitespace=True, coerce_numbers_to_str=True)
 
 
 def read_json(path: Path, shape: type[T]) -> T:
-    return _checked(_adapter(shape), _load(path), str(path))
+    return _checked(_adapter(shape), load_json(path), str(path))
 
 
 def read_list(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
     """Each entry with its place. Entries are checked one at a time, so that a large file is in memory only once."""
-    entries, adapter = _load(path), _adapter(shape)
+    entries, adapter = load_json(path), _adapter(shape)
     if not isinstance(entries, list):
         raise UserError(f"{path}: expected a list with an entry for each image; check data.format")
     for number, entry in enumerate(entries, 1):
@@ -34,7 +31,7 @@ def read_list(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:
 
 def read_mapping(path: Path, shape: type[T]) -> Iterator[tuple[str, str, T]]:
     """The same for a mapping from images: each entry's place, image and value."""
-    entries, keys, adapter = _load(path), _adapter(ImageName), _adapter(shape)
+    entries, keys, adapter = load_json(path), _adapter(ImageName), _adapter(shape)
     if not isinstance(entries, dict):
         raise UserError(f"{path}: expected a mapping with an entry for each image; check data.format")
     for key, entry in entries.items():
@@ -42,7 +39,7 @@ def read_mapping(path: Path, shape: type[T]) -> Iterator[tuple[str, str, T]]:
         yield place, _checked(keys, key, place), _checked(adapter, entry, place)
 
 
-def _load(path: Path) -> Any:
+def load_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -55,7 +52,7 @@ def _load(path: Path) -> Any:
 
 def _adapter(shape: Any) -> TypeAdapter[Any]:
     """For a list of one, because pydantic takes no config for a TypedDict itself."""
-    return TypeAdapter(list[shape], config=_LENIENT)
+    return TypeAdapter(list[shape], config=LENIENT)
 
 
 def _checked(adapter: TypeAdapter[Any], value: Any, place: str) -> Any:

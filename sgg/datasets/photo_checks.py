@@ -1,5 +1,6 @@
 """What the photos say about the annotations: which exist, their sizes, and which are one photo twice."""
 
+import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,12 +10,11 @@ import numpy as np
 
 from sgg.console import progress, say
 from sgg.datasets.changes import Changes
-from sgg.datasets.clean import box_images
 from sgg.datasets.origin import Origin
 from sgg.datasets.photo_search import PhotoSearch
 from sgg.errors import UserError
 from sgg.fingerprints import file_digest
-from sgg.photos import is_turned, photo_size
+from sgg.photos import read_header
 from sgg.scenes import Scenes
 
 _NOMINAL_SIDE = 1024
@@ -35,7 +35,7 @@ def match_photos(scenes: Scenes, origin: Origin, search: PhotoSearch, changes: C
     _note_repeats(scenes, np.flatnonzero(exists), search, changes)
     scenes = _estimate_sizes(scenes, origin, changes)
     if to_pixels := origin.format.to_pixels:
-        scenes = replace(scenes, boxes=to_pixels(scenes.boxes, scenes.sizes[box_images(scenes)]).astype(np.float32))
+        scenes = replace(scenes, boxes=to_pixels(scenes.boxes, scenes.sizes[scenes.box_images]).astype(np.float32))
     return scenes
 
 
@@ -65,8 +65,7 @@ def _measure(scenes: Scenes, images: np.ndarray, origin: Origin, search: PhotoSe
     def read_headers(batch: np.ndarray) -> int:
         for image, path in zip(batch, map(Path, search.paths(scenes.names[batch])), strict=True):
             try:
-                turned[image] = is_turned(path)
-                sizes[image] = photo_size(path, upright and turned[image])  # a PNG's EXIF costs a full decoding
+                sizes[image], turned[image] = read_header(path, upright)
             except UserError:
                 if not scenes.sizes[image].all():
                     raise
@@ -100,7 +99,7 @@ def _estimate_sizes(scenes: Scenes, origin: Origin, changes: Changes) -> Scenes:
         estimates, rule = np.full_like(scenes.sizes, _NOMINAL_SIDE), f"{_NOMINAL_SIDE} x {_NOMINAL_SIDE}"
     else:
         estimates, rule = np.ones_like(scenes.sizes), "the extent of their boxes"
-        np.maximum.at(estimates, box_images(scenes), np.ceil(scenes.boxes[:, 2:].clip(1, 2**30)).astype(np.int32))
+        np.maximum.at(estimates, scenes.box_images, np.ceil(scenes.boxes[:, 2:].clip(1, 2**30)).astype(np.int32))
     changes.note_images(f"Images of unknown size, taken as {rule}", scenes.names, np.flatnonzero(unknown))
     return replace(scenes, sizes=np.where(unknown[:, None], estimates, scenes.sizes))
 
@@ -108,13 +107,13 @@ def _estimate_sizes(scenes: Scenes, origin: Origin, changes: Changes) -> Scenes:
 def _note_repeats(scenes: Scenes, images: np.ndarray, search: PhotoSearch, changes: Changes) -> None:
     """Images with one name, or with the same bytes. Only photos of equal size and length are worth hashing."""
     _, photo = np.unique(scenes.names, return_inverse=True)
-    paths = search.paths(scenes.names[images])
-    lengths = np.array([Path(path).stat().st_size for path in paths], np.int64)
+    lengths = np.fromiter(map(os.path.getsize, search.paths(scenes.names[images])), np.int64)
     _, kind = np.unique(np.column_stack([lengths, scenes.sizes[images]]), axis=0, return_inverse=True)
     by_content: dict[str, int] = {}
-    for row in _shared(kind.reshape(-1)):
-        if Path(paths[row]).is_file():
-            photo[images[row]] = by_content.setdefault(file_digest(paths[row]), photo[images[row]])
+    alike = images[_shared(kind.reshape(-1))]
+    for image, path in zip(alike, map(Path, search.paths(scenes.names[alike])), strict=True):
+        if path.is_file():
+            photo[image] = by_content.setdefault(file_digest(path), photo[image])
 
     groups = defaultdict(list)
     for image in _shared(photo):

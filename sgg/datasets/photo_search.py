@@ -1,13 +1,13 @@
 """Finding each image's photo, and remembering the search so that a later one can be skipped."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from zipfile import BadZipFile
 
 import numpy as np
 
 from sgg.datasets.reader import Format
-from sgg.fingerprints import DIGESTS, digest, stamps
+from sgg.fingerprints import DIGESTS, checked_arrays, digest, stamps
 from sgg.outputs import replacing
 
 
@@ -24,9 +24,9 @@ class PhotoSearch:
         others = ", ".join(filter(None, self._format.photo_folders))
         return f"{self.root} or its folders {others}" if others else str(self.root)
 
-    def paths(self, names: np.ndarray) -> list[str]:
+    def paths(self, names: np.ndarray) -> Iterator[str]:
         root = f"{self.root}/"  # joining with pathlib takes longer than looking the file up
-        return [str(self.root / name) if name[:1] == "/" else root + name for name in map(bytes.decode, names.tolist())]
+        return (str(self.root / name) if name[:1] == "/" else root + name for name in map(bytes.decode, names))
 
     def find(self, names: np.ndarray) -> np.ndarray:
         """Each photo's path under the root, or empty."""
@@ -52,6 +52,7 @@ class PhotoSearch:
     def unchanged(self, memo: Path, outcome: str) -> bool:
         """Whether the search that led to this outcome would find the very same files now."""
         # A lost memo only costs time.
-        with suppress(OSError, EOFError, ValueError, KeyError, BadZipFile), np.load(memo) as saved:
+        with suppress(OSError, ValueError, KeyError):
+            saved = checked_arrays(memo)
             return str(saved["state"]) == digest(outcome, self._folders, stamps(self.paths(saved["tried"])))
         return False

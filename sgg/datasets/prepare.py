@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from sgg.console import progress
-from sgg.datasets import clean, demo, pruning
+from sgg.datasets import demo, pruning, repairs
+from sgg.datasets.assembly import to_scenes
 from sgg.datasets.changes import Changes
 from sgg.datasets.origin import Origin
 from sgg.datasets.photo_checks import match_photos
@@ -17,7 +18,7 @@ from sgg.datasets.summary import OUTPUTS, SCENES, Counts, Summary
 from sgg.errors import UserError
 from sgg.outputs import exclusive
 from sgg.records import Record
-from sgg.scenes import Scenes
+from sgg.scenes import Scenes, check_limits
 from sgg.workspace import Workspace
 
 _MEMO = ".photos.npz"
@@ -42,8 +43,7 @@ def prepare(workspace: Workspace) -> Summary:
             return summary
 
         changes = Changes()
-        scenes = _read(origin, changes)
-        summary = folder.write(_clean(scenes, origin, search, changes), Counts.of(scenes), changes, sources)
+        summary = folder.write(*_read_and_clean(origin, search, changes), changes, sources)
         search.remember(folder.path / _MEMO, summary.checksum)
         return summary
 
@@ -67,7 +67,7 @@ def _check_source(origin: Origin) -> None:
 
 def _read(origin: Origin, changes: Changes) -> Scenes:
     annotations = origin.format.read(origin.generated or origin.source, changes)
-    scenes = clean.to_scenes(_counted(annotations.records), changes, annotations.classes, annotations.predicates)
+    scenes = to_scenes(_counted(annotations.records), changes, annotations.classes, annotations.predicates)
     if not len(scenes):
         raise UserError(f"{origin.source} holds no images; check data.source and data.format")
     return replace(scenes, val_from_train=annotations.val_from_train)
@@ -80,17 +80,20 @@ def _counted(records: Iterable[tuple[str, Record]]) -> Iterator[tuple[str, Recor
             advance(1)
 
 
-def _clean(scenes: Scenes, origin: Origin, search: PhotoSearch, changes: Changes) -> Scenes:
+def _read_and_clean(origin: Origin, search: PhotoSearch, changes: Changes) -> tuple[Scenes, Counts]:
+    """With the counts of what was read."""
+    read = Counts.of(scenes := _read(origin, changes))
     settings, format_ = origin.workspace.settings.data, origin.format
     # Splits and the vocabulary come first, so that they do not depend on which photos exist, or where.
     scenes = draw_splits(scenes, settings, changes)
     scenes = pruning.exclude_predicates(scenes, settings.exclude_predicates, changes)
     scenes = pruning.keep_top_classes(scenes, settings.top_classes or format_.top_classes, changes)
     scenes = pruning.keep_top_predicates(scenes, settings.top_predicates or format_.top_predicates, changes)
-    clean.check_limits(scenes, origin.source)  # before the photos, which take long
+    check_limits(scenes, origin.source)  # before the photos, which take long
     scenes = match_photos(scenes, origin, search, changes)
-    scenes = clean.add_twins(clean.clip_boxes(scenes, changes), changes)
-    clean.check_limits(scenes, origin.source)
-    unrelated = np.flatnonzero(np.diff(scenes.relation_offsets) == 0)
+    scenes = repairs.clip_boxes(scenes, changes)
+    scenes = repairs.add_twins(scenes, changes)
+    check_limits(scenes, origin.source)
+    unrelated = np.flatnonzero(scenes.relation_counts == 0)
     changes.note_images("Images without relations, kept", scenes.names, unrelated)
-    return scenes
+    return scenes, read

@@ -13,6 +13,7 @@ from sgg.datasets.origin import Origin
 from sgg.datasets.summary import ARRAYS, OUTPUTS, SCENES, SUMMARY, VOCABULARY, Counts, Summary, read_summary
 from sgg.errors import UserError
 from sgg.fingerprints import file_digest
+from sgg.mapped import map_array
 from sgg.outputs import exclusive, replace_folder, replacing, write_json
 from sgg.records import Record, to_record, write_records
 from sgg.scenes import SPLITS, Scenes, Vocabulary
@@ -134,14 +135,9 @@ def load_prepared(workspace: Workspace) -> Prepared:
     if problem := folder.problem(summary):
         raise UserError(f"{problem}; {fix}")
     vocabulary = Vocabulary.from_json(orjson.loads(folder.file(VOCABULARY).read_bytes()))
-    # Plain views, because indexing an np.memmap is several times slower.
-    arrays = {
-        Path(name).stem: np.asarray(np.load(folder.file(name), mmap_mode="r"))
-        for name in summary.outputs
-        if name.startswith(ARRAYS)
-    }
+    arrays = {Path(name).stem: map_array(folder.file(name)) for name in summary.outputs if name.startswith(ARRAYS)}
     scenes = Scenes(vocabulary, **arrays, val_from_train=summary.val_from_train)
-    if scenes.digest != summary.digest:
+    if folder.summary() != summary:
         raise UserError(f"{folder.path} changed while it was read; wait for `sgg prepare` to finish")
     origin = folder.origin
     return Prepared(scenes, summary.digest, origin.photos(summary.source_is_file), origin.upright, summary)

@@ -7,7 +7,6 @@ import numpy as np
 
 from sgg import ragged
 from sgg.datasets.changes import Changes
-from sgg.datasets.clean import box_images, relation_images
 from sgg.datasets.splits import TRAIN
 from sgg.errors import UserError, suggestion
 from sgg.scenes import Scenes, normal_name
@@ -26,7 +25,7 @@ def exclude_predicates(scenes: Scenes, names: list[str], changes: Changes) -> Sc
 def keep_top_predicates(scenes: Scenes, top: int | None, changes: Changes) -> Scenes:
     if top is None or top >= len(scenes.vocabulary.predicate_ids):
         return scenes
-    seen = scenes.relations[scenes.splits[relation_images(scenes)] == TRAIN, 2]
+    seen = scenes.relations[scenes.splits[scenes.relation_images] == TRAIN, 2]
     wanted = _most_frequent(seen, len(scenes.vocabulary.predicates), top)
     return _keep_predicates(scenes, wanted, f"Relations dropped by data.top_predicates ({top})", changes)
 
@@ -35,13 +34,13 @@ def keep_top_classes(scenes: Scenes, top: int | None, changes: Changes) -> Scene
     classes = scenes.vocabulary.classes
     if top is None or top >= len(scenes.vocabulary.class_ids):
         return scenes
-    images = box_images(scenes)
+    images = scenes.box_images
     wanted = _most_frequent(scenes.labels[scenes.splits[images] == TRAIN], len(classes), top)
     kept = wanted[scenes.labels]
     _note_dropped(f"Boxes dropped by data.top_classes ({top})", classes, scenes.labels[~kept], changes)
 
-    owners = relation_images(scenes)
-    ends = scenes.relations[:, :2] + scenes.box_offsets[owners, None]
+    owners = scenes.relation_images
+    ends = scenes.relation_ends
     whole = kept[ends].all(axis=1)
     changes.note_images("Relations dropped with those boxes", scenes.names, owners[~whole])
     new_rows = ragged.offsets(kept)

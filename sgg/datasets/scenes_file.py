@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from sgg.datasets.assembly import to_scenes
 from sgg.datasets.changes import Changes
-from sgg.datasets.clean import check_limits, to_scenes
 from sgg.datasets.reader import Annotations, Format, main_files, required
 from sgg.datasets.splits import TEST, TRAIN, UNSPLIT
 from sgg.datasets.summary import SCENES, SUMMARY, VOCABULARY, read_summary
 from sgg.errors import UserError
 from sgg.fingerprints import file_digest
 from sgg.records import read_records
-from sgg.scenes import Scenes, Vocabulary
+from sgg.scenes import Scenes, Vocabulary, check_limits
 
 
 def _files(source: Path) -> list[Path]:

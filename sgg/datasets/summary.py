@@ -4,12 +4,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 from pydantic import BaseModel
 
 from sgg.datasets.changes import Change
 from sgg.errors import check_format
-from sgg.fingerprints import digest
+from sgg.fingerprints import digest, seal, unseal
 from sgg.outputs import write_json
 from sgg.scenes import Scenes
 
@@ -24,7 +23,7 @@ class Counts(BaseModel):
 
     @classmethod
     def of(cls, scenes: Scenes, images: np.ndarray | slice = slice(None)) -> "Counts":
-        boxes, relations = np.diff(scenes.box_offsets)[images], np.diff(scenes.relation_offsets)[images]
+        boxes, relations = scenes.box_counts[images], scenes.relation_counts[images]
         return cls(images=len(boxes), boxes=int(boxes.sum()), relations=int(relations.sum()))
 
 
@@ -63,16 +62,12 @@ class Summary(BaseModel):
         return digest(self.model_dump())
 
     def write(self, path: Path) -> None:
-        write_json(path, {**self.model_dump(), "checksum": self.checksum})
+        write_json(path, seal(self.model_dump()))
 
 
 def read_summary(path: Path) -> Summary | None:
     """None if it is missing, damaged or edited."""
-    try:
-        values = dict(orjson.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return None
-    if values.pop("checksum", None) != digest(values):
+    if not path.is_file() or (values := unseal(path.read_bytes())) is None:
         return None
     check_format(values.get("format_version"), FORMAT_VERSION, path)
     return Summary.model_validate(values)

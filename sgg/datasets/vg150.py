@@ -7,12 +7,12 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg.datasets.changes import Changes
-from sgg.datasets.json_files import Text, read_json
+from sgg.datasets.json_files import read_json
 from sgg.datasets.reader import Annotations, Format, folder_of, main_files, required
 from sgg.datasets.splits import TRAIN, VAL
 from sgg.datasets.visual_genome import IMAGE_DATA, PHOTO_FOLDERS, ImageData
 from sgg.errors import UserError
-from sgg.records import Record
+from sgg.records import Record, Text
 from sgg.scenes import BACKGROUND, SPLITS, normal_name
 
 _CORRUPT_IMAGES = {1592, 1722, 4616, 4617}

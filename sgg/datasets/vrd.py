@@ -6,11 +6,11 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from sgg.datasets.changes import Changes
-from sgg.datasets.json_files import Box, Text, read_json, read_mapping
+from sgg.datasets.json_files import Box, read_json, read_mapping
 from sgg.datasets.reader import Annotations, Format, GraphBuilder, folder_of, main_files, required
 from sgg.datasets.splits import split_in_name
 from sgg.errors import UserError
-from sgg.records import Record, Side
+from sgg.records import Record, Side, Text
 
 _ANNOTATIONS, _CLASSES, _PREDICATES = "annotations_*.json", "objects.json", "predicates.json"
 

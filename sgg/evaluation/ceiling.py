@@ -14,8 +14,7 @@ def recall_ceiling(scenes: Scenes, index: Index) -> dict[str, float | None]:
     columns = np.array(index.info.shape.columns(scenes.vocabulary))
     limits = ["both boxes are detected", "and their pair is within the budget"]
     limits += ["and the detector's own labels are right"] * bool((columns > 0).any())
-    images, reader, shares = scenes.images("val"), Reader(index), []
-    images = images[np.diff(scenes.relation_offsets)[images] > 0]
+    images, reader, shares = scenes.related_images("val"), Reader(index), []
     with progress("Matching detections", len(images), keep=False) as advance:
         for image in images:
             advance(1)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sgg import ragged
 from sgg.config import Protocol, Task
 from sgg.errors import UserError
 from sgg.evaluation.detection import DETECTION, judge_detections, mean_average_precision
@@ -91,8 +90,7 @@ class Evaluator:
 
     def results(self) -> Results:
         scenes, names = self._scenes, self._scenes.vocabulary.predicates
-        train_rows, _ = ragged.rows_of(scenes.relation_offsets, scenes.images("train"))
-        train_counts = np.bincount(scenes.relations[train_rows, 2], minlength=len(names))
+        train_counts = scenes.predicate_counts(scenes.images("train"))
         return Results(
             split=self._split,
             task=self._task,
@@ -104,8 +102,8 @@ class Evaluator:
             object_metric=self._object_metric(),
             predicate_names=list(names),
             train_counts=train_counts,
-            groups=predicate_groups(names, train_counts, np.unique(scenes.relations[:, 2])),
-            images=ragged.owners(np.diff(self._truth.relation_offsets)),
+            groups=predicate_groups(names, train_counts, np.flatnonzero(scenes.predicate_counts())),
+            images=self._truth.relation_images,
             predicates=self._truth.relations[:, 2],
             zero_shot=self._zero_shot,
             rankings=self._rankings,
@@ -114,7 +112,7 @@ class Evaluator:
 
     def _object_metric(self) -> float | None:
         truth = self._truth
-        labels = truth.labels[np.repeat(np.diff(truth.relation_offsets) > 0, np.diff(truth.box_offsets))]
+        labels = truth.labels[np.repeat(truth.relation_counts > 0, truth.box_counts)]
         if self._task == "predcls" or not len(labels):
             return None
         if self._task == "sgcls":

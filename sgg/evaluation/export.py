@@ -1,10 +1,9 @@
 """Predictions as lines of a predictions file."""
 
 import numpy as np
-import orjson
 
 from sgg.evaluation.ranking import Prediction, Ranking, Triples, top_triples
-from sgg.records import Record, to_record
+from sgg.records import Record, shortest, to_record
 from sgg.scenes import Scene, Vocabulary
 
 
@@ -31,15 +30,10 @@ def graph_record(
 ) -> Record:
     """The prediction's objects with the chosen triples. `size` is the photo's width and height."""
     relations = np.column_stack([triples.pairs, triples.predicates])
-    scene = Scene(name, np.asarray(size), prediction.boxes.astype(np.float32, order="C"), prediction.labels, relations)
+    scene = Scene(name, np.asarray(size), prediction.boxes, prediction.labels, relations)
     record = to_record(scene, vocabulary, split)
-    for item, score in zip(record["objects"], _shortest(prediction.scores), strict=True):
+    for item, score in zip(record["objects"], shortest(prediction.scores), strict=True):
         item["score"] = score
-    for relation, score in zip(record["relations"], _shortest(triples.probabilities), strict=True):
+    for relation, score in zip(record["relations"], shortest(triples.probabilities), strict=True):
         relation["score"] = score
     return record
-
-
-def _shortest(values: np.ndarray) -> list[float]:
-    """The fewest digits that read back as the same float32."""
-    return orjson.loads(orjson.dumps(values.astype(np.float32), option=orjson.OPT_SERIALIZE_NUMPY))

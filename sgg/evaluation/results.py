@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import harmonic_mean
 from typing import TYPE_CHECKING, Any, NamedTuple
-from zipfile import BadZipFile
-from zlib import error as ZlibError
 
 import numpy as np
 import orjson
@@ -14,6 +12,7 @@ from sgg.config import Protocol, Task
 from sgg.errors import UserError, check_format
 from sgg.evaluation.groups import GROUPS
 from sgg.evaluation.keys import OBJECT_METRICS, Recall, recall_metrics
+from sgg.fingerprints import checked_arrays
 from sgg.outputs import replacing
 from sgg.scenes import Split
 
@@ -135,10 +134,9 @@ class Results:
     @classmethod
     def load(cls, path: Path) -> "Results":
         try:
-            with path.open("rb") as file, np.load(file) as saved:
-                arrays = dict(saved)
+            arrays: dict[str, Any] = checked_arrays(path)
             header = orjson.loads(arrays.pop("header").tobytes())
             check_format(header.pop("format"), FORMAT, path)
             return cls(**header, **arrays)
-        except (OSError, EOFError, ValueError, KeyError, TypeError, BadZipFile, ZlibError):
+        except (OSError, ValueError, KeyError, TypeError):
             raise UserError(f"{path} is missing, damaged or no results file; run `sgg eval` again") from None

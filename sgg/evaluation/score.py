@@ -48,7 +48,7 @@ def score(
             evaluator.add(image, prediction, further)
             unknown.update(further, {item["label"] for item in record["objects"]} - scenes.vocabulary.class_ids.keys())
             advance(1)
-    if missed := np.count_nonzero(np.diff(scenes.relation_offsets)[list(unpredicted)]):
+    if missed := np.count_nonzero(scenes.relation_counts[list(unpredicted)]):
         say(f"Images of the {split} split that have no prediction, and count as missed: {missed:,}")
     if unknown:
         say(

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import StrictInt, TypeAdapter, ValidationError
 
+from sgg.datasets.json_files import load_json
 from sgg.errors import UserError
 from sgg.scenes import Scenes, Split, Vocabulary, normal_name
 
@@ -19,14 +20,18 @@ def find_zero_shot(scenes: Scenes, split: Split, listed: Path | None) -> tuple[n
     def keys(triples: np.ndarray) -> np.ndarray:
         return np.ravel_multi_index(tuple(triples.T), shape)
 
-    annotated = keys(scenes.triples(scenes.images(split)))
+    annotated = keys(scenes.take(scenes.images(split)).triples)
     if listed is not None:
         return np.isin(annotated, keys(_read_list(listed, vocabulary))), f"listed in {listed.name}"
     if not len(scenes.images("train")):
         return np.zeros(len(annotated), bool), "unknown without a training split"
     seen: list[Split] = ["train", "val"] if split == "test" and scenes.val_from_train else ["train"]
     images = np.concatenate([scenes.images(name) for name in seen])
-    return ~np.isin(annotated, keys(scenes.triples(images))), f"absent from {' and '.join(seen)}"
+    distinct, position = np.unique(annotated, return_inverse=True)
+    unseen = np.ones(len(distinct), bool)
+    for _, piece in scenes.pieces(images):
+        unseen &= ~np.isin(distinct, keys(piece.triples))
+    return unseen[position], f"absent from {' and '.join(seen)}"
 
 
 def _number(value: object, table: dict[str, int]) -> int:
@@ -37,14 +42,14 @@ def _read_list(path: Path, vocabulary: Vocabulary) -> np.ndarray:
     if not path.is_file():
         raise UserError(f"{path}: no such file of zero-shot triples")
     try:
-        entries = _LIST.validate_json(path.read_bytes())
+        entries = _LIST.validate_python(load_json(path))
     except ValidationError as errors:
         location = errors.errors()[0]["loc"]
-        place = f"{path}, entry {location[0]}" if location else path
+        place = f"{path}, entry {int(location[0]) + 1}" if location else path
         raise UserError(f"{place}: expected a JSON list of [subject, object, predicate], as ids or names") from None
     tables = vocabulary.class_ids, vocabulary.class_ids, vocabulary.predicate_ids
     triples = []
-    for number, entry in enumerate(entries):
+    for number, entry in enumerate(entries, 1):
         ids = [_number(value, table) for value, table in zip(entry, tables, strict=True)]
         if all(1 <= value <= len(table) for value, table in zip(ids, tables, strict=True)):
             triples.append(ids)

@@ -13,8 +13,7 @@ import torch
 from numpy._core import multiarray, numeric
 from torch import Tensor, nn
 
-from sgg.errors import UserError
-from sgg.pipeline.quiet import first_line
+from sgg.errors import UserError, first_line
 
 _BUILDERS: dict[str, Any] = {
     "collections.OrderedDict": OrderedDict,

@@ -14,11 +14,11 @@ from sgg.cache.features import NO_ROWS, Features
 from sgg.cache.rows import pack
 from sgg.config import ExtractSettings
 from sgg.pipeline.batches import Photo
+from sgg.pipeline.device_copies import Download, upload
 from sgg.pipeline.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
 from sgg.pipeline.pixels import Pixels, Size
 from sgg.pipeline.pooling import SummedAreas
 from sgg.pipeline.source import Detections, DetectorView, Source
-from sgg.pipeline.transfer import Download, upload
 
 _NO_BOXES = np.empty((0, 4), np.float32)
 _POOLED_AT_ONCE = 2**24  # float32 values

@@ -19,8 +19,9 @@ def fit_detector(workspace: Workspace) -> dict[str, float | None]:
     prepared = load_prepared(workspace)
     folder = workspace.folder / "detector"
     with exclusive(folder), quiet():
-        from sgg.pipeline.rcnn.recipe import initial_model, training_config
-        from sgg.pipeline.rcnn.training import average_precision, train
+        from sgg.pipeline.rcnn.average_precision import average_precision
+        from sgg.pipeline.rcnn.training import train
+        from sgg.pipeline.rcnn.training_start import initial_model, training_config
 
         device = pick_device(workspace.settings.device)
         cfg = training_config(workspace, prepared.scenes.vocabulary.classes[1:])

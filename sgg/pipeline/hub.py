@@ -6,8 +6,8 @@ from pathlib import Path
 import orjson
 
 from sgg.console import say
-from sgg.errors import UserError
-from sgg.pipeline.quiet import first_line, quiet
+from sgg.errors import UserError, first_line
+from sgg.pipeline.quiet import quiet
 
 _CONFIGS = ("config.json", "preprocessor_config.json")
 _WEIGHTS = ("model.safetensors", "pytorch_model.bin")  # in the order that Transformers tries them

@@ -59,22 +59,16 @@ def shared_photos(scenes: Scenes, photos: np.ndarray) -> list[tuple[str, str]]:
 def image_keys(prepared: Prepared, photos: np.ndarray, settings: ExtractSettings) -> Keys:
     """Everything that an entry depends on within its store."""
     scenes = prepared.scenes
-
-    def photo(image: int) -> bytes:
-        return b"%b %b %d" % (photos[image], scenes.sizes[image].tobytes(), prepared.upright)
-
-    def annotated(image: int) -> str:
-        return digest(photo(image), scenes.boxes[scenes.box_offsets[image] : scenes.box_offsets[image + 1]])
-
-    keys: Keys = {"annotated": np.fromiter(map(annotated, range(len(scenes))), DIGESTS)}
-    if "detected" in settings.boxes:
-        training = digest(settings.model_dump(include=DETECTION_SETTINGS - {"eval_pairs"})).encode()
-        evaluation = digest(settings.model_dump(include=DETECTION_SETTINGS - {"train_pairs"})).encode()
-        detected = (
-            digest(training, bytes(key)) if split == SPLITS.index("train") else digest(evaluation, photo(image))
-            for image, (key, split) in enumerate(zip(keys["annotated"], scenes.splits, strict=True))
-        )
-        keys["detected"] = np.fromiter(detected, DIGESTS)
+    training = digest(settings.model_dump(include=DETECTION_SETTINGS - {"eval_pairs"})).encode()
+    evaluation = digest(settings.model_dump(include=DETECTION_SETTINGS - {"train_pairs"})).encode()
+    keys: Keys = {kind: np.empty(len(scenes), DIGESTS) for kind in settings.boxes}
+    for images, piece in scenes.pieces():
+        offsets, in_train = piece.box_offsets.tolist(), (piece.splits == SPLITS.index("train")).tolist()
+        for row, image in enumerate(images.tolist()):
+            photo = b"%b %b %d" % (photos[image], piece.sizes[row].tobytes(), prepared.upright)
+            keys["annotated"][image] = key = digest(photo, piece.boxes[offsets[row] : offsets[row + 1]])
+            if "detected" in keys:
+                keys["detected"][image] = digest(training, key.encode()) if in_train[row] else digest(evaluation, photo)
     return keys
 
 
@@ -89,7 +83,7 @@ def estimate_bytes(
     """[images]: the uncompressed size of their wanted entries."""
     value = np.dtype(settings.dtype).itemsize
     box_bytes, union_bytes = shape.roi * value + 4 + shape.logits * 4, shape.union * value + 4
-    counts = np.diff(scenes.box_offsets)
+    counts = scenes.box_counts
     pairs = counts * (counts - 1) // 2
     size = wanted["annotated"] * (
         counts * box_bytes + pairs * (6 + _distinct_share(scenes) * union_bytes) + union_bytes
@@ -105,8 +99,8 @@ def estimate_bytes(
 def _distinct_share(scenes: Scenes) -> float:
     """The share of pairs with a union of their own, on a few hundred images."""
     distinct = pairs = 1
-    for image in range(0, len(scenes), max(1, len(scenes) // 300)):
-        own = scenes[image].boxes
+    sample = scenes.take(np.arange(0, len(scenes), max(1, len(scenes) // 300)))
+    for own in np.split(sample.boxes, sample.box_offsets[1:-1]):
         first, second = np.triu_indices(len(own), 1)
         distinct += len(np.unique(boxes.union(own[first], own[second]), axis=0))
         pairs += len(first)

@@ -15,8 +15,3 @@ def quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-
-
-def first_line(error: BaseException) -> str:
-    """A library's message, short enough to end one of ours."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

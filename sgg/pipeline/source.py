@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from sgg.cache.features import FeatureShape
+from sgg.pipeline.device_copies import upload
 from sgg.pipeline.pixels import Pixels, Sizing
-from sgg.pipeline.transfer import upload
 
 
 class Detections(NamedTuple):

@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from sgg.console import progress, say
-from sgg.drawing import draw_comparison, draw_graph
+from sgg.drawing.graphs import draw_comparison, draw_graph
 from sgg.errors import UserError
 from sgg.outputs import exclusive, replacing
 from sgg.photos import SUFFIXES, load_photo

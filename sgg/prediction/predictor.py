@@ -25,9 +25,9 @@ from sgg.scenes import normal_name
 from sgg.trainer.candidates import Candidates
 from sgg.trainer.inference import predict_batch
 from sgg.trainer.loader import Unlabelled
+from sgg.trainer.provenance import portable
 from sgg.trainer.restore import load_model, load_recipe
 from sgg.trainer.run import Run
-from sgg.trainer.train import portable
 from sgg.workspace import Workspace
 
 

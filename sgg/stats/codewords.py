@@ -17,12 +17,15 @@ def draw_sample(scenes: Scenes, per_predicate: int, seed: int) -> np.ndarray:
     """[pairs, 4], sorted: image, subject, object and predicate, with the background as one more predicate."""
     rng = np.random.default_rng(seed)
     images = scenes.images("train")
-    rows, counts = ragged.rows_of(scenes.relation_offsets, images)
-    drawn = ragged.shuffled_ranks(scenes.relations[rows, 2], rng.random(len(rows))) < per_predicate
-    related = np.column_stack([np.repeat(images, counts)[drawn], scenes.relations[rows[drawn]]])
+    related, lots = np.empty((0, 4), np.int64), np.empty(0)
+    for own, piece in scenes.pieces(images):
+        related = np.concatenate([related, np.column_stack([own[piece.relation_images], piece.relations])])
+        lots = np.concatenate([lots, rng.random(len(piece.relations))])
+        drawn = ragged.shuffled_ranks(related[:, 3], lots) < per_predicate
+        related, lots = related[drawn], lots[drawn]
 
     unrelated = []
-    crowded = images[np.diff(scenes.box_offsets)[images] > 1]
+    crowded = images[scenes.box_counts[images] > 1]
     for image in rng.choice(crowded, 4 * per_predicate).tolist():
         scene = scenes[image]
         pair = rng.choice(len(scene.boxes), 2, replace=False)

@@ -42,7 +42,7 @@ def _visit(task: _PartTask) -> tuple[Counts, np.ndarray, np.ndarray | None]:
 def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None) -> Priors:
     scenes, settings = prepared.scenes, workspace.settings.stats
     images = scenes.images("train")
-    if not np.diff(scenes.relation_offsets)[images].any():
+    if not len(scenes.related_images("train")):
         raise UserError("the training split has no relations; check the splits that `sgg prepare` prints")
     vectors = label_vectors(workspace, scenes.vocabulary.classes)
     sample = codewords.draw_sample(scenes, settings.samples, settings.seed)

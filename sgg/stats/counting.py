@@ -11,14 +11,9 @@ PAIR = 720_720
 """The weight of one related pair, which its relations share. Every number up to 16 divides it."""
 
 
-def relation_ends(scenes: Scenes) -> np.ndarray:
-    """[relations, 2]: the rows of `scenes.boxes` that each relation joins."""
-    return scenes.relations[:, :2] + np.repeat(scenes.box_offsets[:-1], np.diff(scenes.relation_offsets))[:, None]
-
-
 def relation_shares(scenes: Scenes) -> np.ndarray:
     """[relations]: the chance that training, which takes one relation for each ordered pair, takes this one."""
-    ends = relation_ends(scenes)
+    ends = scenes.relation_ends
     _, pair, rivals = np.unique(ends[:, 0] * len(scenes.boxes) + ends[:, 1], return_inverse=True, return_counts=True)
     return 1 / rivals[pair]
 
@@ -46,7 +41,7 @@ class Counts:
     def of(cls, scenes: Scenes) -> "Counts":
         classes, predicates = len(scenes.vocabulary.classes), len(scenes.vocabulary.predicates)
         background = scenes.labels[_background_pairs(scenes)]
-        triples = np.concatenate([scenes.triples(np.arange(len(scenes))), np.pad(background, ((0, 0), (0, 1)))])
+        triples = np.concatenate([scenes.triples, np.pad(background, ((0, 0), (0, 1)))])
         weights = np.pad(np.rint(relation_shares(scenes) * PAIR), (0, len(background)))
         keys = np.ravel_multi_index(tuple(triples.T), (classes, classes, predicates))
         return cls.total([cls(np.bincount(scenes.labels, minlength=classes), keys, np.ones(len(keys)), weights)])
@@ -62,7 +57,7 @@ class Counts:
 
 def _background_pairs(scenes: Scenes) -> np.ndarray:
     """Neural Motifs' background: the ordered pairs that overlap, or all of them in an image where none does."""
-    counts = np.diff(scenes.box_offsets)
+    counts = scenes.box_counts
     pairs = ragged.ordered_pairs(counts)
     image = ragged.owners(counts)[pairs[:, 0]]
     overlap = boxes.intersection(scenes.boxes[pairs[:, 0]], scenes.boxes[pairs[:, 1]]) > 0

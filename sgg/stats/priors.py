@@ -88,7 +88,7 @@ class Priors:
     @classmethod
     def load(cls, path: Path, fix: str = "run `sgg stats`") -> "Priors":
         try:
-            file = checked_arrays(path.read_bytes())
+            file = checked_arrays(path)
             check_format(file["format"].item(), FORMAT, path)
             about = orjson.loads(file["about"].item())
             arrays = {field.name: file[field.name] for field in fields(cls) if field.type is np.ndarray}
@@ -98,11 +98,11 @@ class Priors:
 
 
 def word_file_digest(workspace: Workspace) -> str | None:
-    """None where label vectors come from no file, or the file is gone."""
-    kind, _, name = workspace.settings.stats.words.partition(":")
-    if kind != "glove":
-        return None
-    return workspace.file_digests(f"words {name}", [workspace.input(name)])[0].decode() or None
+    """Of a GloVe file or a text encoder's folder. None for a model on the Hub, or if the files are gone."""
+    name = workspace.settings.stats.words.partition(":")[2]
+    source = workspace.input(name)
+    files = sorted(filter(Path.is_file, source.glob("[!.]*"))) if source.is_dir() else [source]
+    return b"".join(workspace.file_digests(f"words {name}", files)).decode() or None
 
 
 def inputs_of(workspace: Workspace, prepared: Prepared, index: Index | None) -> dict[str, Any]:

@@ -1,15 +1,13 @@
 """Label vectors, from a GloVe file or a Hugging Face text encoder."""
 
-import codecs
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from sgg.console import say
-from sgg.errors import UserError
-from sgg.limits import MAX_LINE_BYTES
+from sgg.errors import UserError, first_line
+from sgg.lines import numbered_lines
 from sgg.scenes import normal_name
 from sgg.workspace import Workspace
 
@@ -48,25 +46,22 @@ def glove_vectors(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
 def _read_glove(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
     vectors: dict[str, np.ndarray] = {}
     width = 0
-    with path.open("rb") as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
-            if len(line) > MAX_LINE_BYTES:
-                raise UserError(f"{path}, line {number} is longer than the limit of {MAX_LINE_BYTES:,} bytes")
-            fields = line.removeprefix(codecs.BOM_UTF8).split(maxsplit=1)
-            if len(fields) < 2 or (not width and fields[0].isdigit() and fields[1].strip().isdigit()):
-                continue  # a blank line, or word2vec's header
-            width = width or len(fields[1].split())
-            spelling = fields[0].decode(errors="replace")
-            word = normal_name(spelling)
-            if word not in wanted or (word in vectors and spelling != word):
-                continue
-            values = fields[1].split()
-            if len(values) > width and word in vectors:
-                continue  # GloVe 840B has entries such as "at name@domain.com"
-            try:
-                vectors[word] = np.asarray_chkfinite(np.array(values, float).reshape(width))
-            except ValueError:
-                raise UserError(f"{path}, line {number}: expected {spelling!r} and {width} numbers") from None
+    for number, line in numbered_lines(path, "a word and its numbers"):
+        fields = line.split(maxsplit=1)
+        if len(fields) < 2 or (not width and fields[0].isdigit() and fields[1].isdigit()):
+            continue  # a lone word, or word2vec's header
+        width = width or len(fields[1].split())
+        spelling = fields[0].decode(errors="replace")
+        word = normal_name(spelling)
+        if word not in wanted or (word in vectors and spelling != word):
+            continue
+        values = fields[1].split()
+        if len(values) > width and word in vectors:
+            continue  # GloVe 840B has entries such as "at name@domain.com"
+        try:
+            vectors[word] = np.asarray_chkfinite(np.array(values, float).reshape(width))
+        except ValueError:
+            raise UserError(f"{path}, line {number}: expected {spelling!r} and {width} numbers") from None
     return vectors
 
 
@@ -81,7 +76,7 @@ def _encode(model: str, names: Sequence[str]) -> np.ndarray:
         tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
         encoder = transformers.AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False).eval()
     except (OSError, ValueError) as error:
-        raise UserError(f"stats.words: hf:{model} cannot be loaded: {str(error).splitlines()[0]}") from None
+        raise UserError(f"stats.words: hf:{model} cannot be loaded: {first_line(error)}") from None
     means = []
     with torch.inference_mode():
         for start in range(0, len(names), 256):

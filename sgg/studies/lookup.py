@@ -11,7 +11,7 @@ from sgg.errors import UserError, suggestion
 from sgg.params import flatten, read_yaml, validate
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
 from sgg.studies.study import Study, describe
-from sgg.workspace import Workspace
+from sgg.workspace import FOLDER_NAME, Workspace
 
 REMEMBERED = "study.yaml"
 
@@ -28,7 +28,7 @@ def find_study(
 ) -> tuple[str, Study]:
     """A file, a built-in, a new name with a grid, or one that has run before. `as_it_ran` prefers the last."""
     name = Path(study).stem if Path(study).suffix in (".yaml", ".yml") else str(study)
-    if not re.fullmatch(r"\w[\w.+=,-]{0,99}", name):
+    if not re.fullmatch(FOLDER_NAME, name):
         raise UserError(f"{name!r} cannot name a study; use letters, digits and _ . + = , -")
     remembered = workspace.folder / "reports" / name / REMEMBERED
     if name != str(study):

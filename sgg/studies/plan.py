@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from sgg.cache.index import load_index
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
@@ -46,7 +44,7 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
     """`timed` also times a few steps of each row."""
     workspace = workspace.override(study.base, f"the base of {name}")
     prepared, rows = load_prepared(workspace), study.rows()
-    if not np.diff(prepared.scenes.relation_offsets)[prepared.scenes.images("val")].any():
+    if not len(prepared.scenes.related_images("val")):
         raise UserError("the val split has no relation to compare rows on; see data.val_fraction")
     priors: dict[str, Priors] = {}
     jobs, costs, problems = {}, {}, {}

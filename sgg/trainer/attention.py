@@ -6,12 +6,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sgg import config
+from sgg.config import Count, Section
 from sgg.errors import UserError
 from sgg.trainer.dropout import Dropout
 from sgg.trainer.graph import Layout
 
 _MOST_PACKED = 384
 """Objects in a batch up to which attention over all of them, whose cost grows with their square, is the faster."""
+
+
+class AttentionSettings(Section):
+    heads: Count = 8
+    """Attention heads."""
+    dropout: config.Dropout = 0.1
+    """Dropout on each sub-layer's output."""
+    norm_first: bool = True
+    """Normalise before each sub-layer, as LANDMARK's equations do; false normalises after it, as the toolkits do."""
 
 
 def check_heads(width: int, heads: int, setting: str) -> None:
@@ -45,15 +56,15 @@ def _attend_packed(projected: Tensor, graph: Layout, heads: int) -> Tensor:
 class EncoderLayer(nn.Module):
     """LANDMARK Eq. 8 to 11, or with `norm_first` off, the original order."""
 
-    def __init__(self, width: int, heads: int, dropout: float, norm_first: bool) -> None:
+    def __init__(self, width: int, settings: AttentionSettings) -> None:
         super().__init__()
-        self.heads, self.norm_first = heads, norm_first
+        self.heads, self.norm_first = settings.heads, settings.norm_first
         self.project = nn.Linear(width, 3 * width)
         self.merge = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(True), nn.Linear(4 * width, width))
         self.attention_norm = nn.LayerNorm(width)
         self.feed_forward_norm = nn.LayerNorm(width)
-        self.dropout = Dropout(dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def _attention(self, rows: Tensor, graph: Layout) -> Tensor:
         return self.dropout(self.merge(attend(self.project(rows), graph, self.heads)))
@@ -67,10 +78,10 @@ class EncoderLayer(nn.Module):
 
 
 class ContextEncoder(nn.Module):
-    def __init__(self, width: int, layers: int, heads: int, dropout: float, norm_first: bool) -> None:
+    def __init__(self, width: int, layers: int, settings: AttentionSettings) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(EncoderLayer(width, heads, dropout, norm_first) for _ in range(layers))
-        self.norm = nn.LayerNorm(width) if norm_first else nn.Identity()
+        self.layers = nn.ModuleList(EncoderLayer(width, settings) for _ in range(layers))
+        self.norm = nn.LayerNorm(width) if settings.norm_first else nn.Identity()
 
     def forward(self, rows: Tensor, graph: Layout) -> Tensor:
         """[objects, width] to the same."""

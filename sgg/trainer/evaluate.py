@@ -14,10 +14,10 @@ from sgg.outputs import replacing, write_json
 from sgg.params import flatten, merge, validate
 from sgg.scenes import Split
 from sgg.tables import write_csv
+from sgg.trainer.provenance import params_digests, portable
 from sgg.trainer.recipe import idle_sections, section_name
 from sgg.trainer.restore import LoadedRun, load_recipe
 from sgg.trainer.run import MAIN, Run, run_folder
-from sgg.trainer.train import params_digests, portable
 from sgg.workspace import Workspace
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL.Image import Image
 
 from sgg.datasets.prepared import Prepared
-from sgg.drawing import draw_comparison
+from sgg.drawing.graphs import draw_comparison
 from sgg.evaluation.export import graph_record
 from sgg.evaluation.ranking import top_triples
 from sgg.photos import load_photo
@@ -19,8 +19,8 @@ from sgg.trainer.restore import LoadedRun
 def example_images(prepared: Prepared, split: Split, count: int) -> np.ndarray:
     """The split's first images with a relation and a photo. No result has a say in the choice."""
     scenes = prepared.scenes
-    related = (image for image in scenes.images(split) if len(scenes[image].relations))
-    return np.fromiter(islice((i for i in related if (prepared.photos / scenes[i].name).is_file()), count), np.int64)
+    present = (image for image in scenes.related_images(split) if (prepared.photos / scenes[image].name).is_file())
+    return np.fromiter(islice(present, count), np.int64)
 
 
 def draw_examples(models: Mapping[str, LoadedRun], images: np.ndarray) -> Iterator[tuple[int, Image]]:

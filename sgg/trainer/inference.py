@@ -14,7 +14,7 @@ from sgg.evaluation.ranking import Prediction
 from sgg.trainer.components import Trace
 from sgg.trainer.loader import Loader, Unlabelled
 from sgg.trainer.model import RelationModel
-from sgg.trainer.products import OneDnnProducts
+from sgg.trainer.onednn_linear import OneDnnLinear
 
 _BATCH_SIZE = 64
 
@@ -24,7 +24,7 @@ def evaluating(model: RelationModel) -> Iterator[torch.device]:
     """No dropout, no gradient and true float32, so that no batch size changes a prediction."""
     training = model.training
     model.eval()
-    products = OneDnnProducts() if model.mean_pair.is_cpu and torch.backends.mkldnn.is_available() else nullcontext()
+    products = OneDnnLinear() if model.mean_pair.is_cpu and torch.backends.mkldnn.is_available() else nullcontext()
     try:
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), products:
             yield model.mean_pair.device

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from sgg import user_code
@@ -76,8 +75,7 @@ class Job:
     @cached_property
     def schedule(self) -> Schedule:
         scenes = self.prepared.scenes
-        images = scenes.images("train")
-        images = images[np.diff(scenes.relation_offsets)[images] > 0]
+        images = scenes.related_images("train")
         if self.loader.reader:
             images = images[self.loader.reader.counts(images, "pairs") > 0]
         return Schedule(scenes, images, self.recipe)

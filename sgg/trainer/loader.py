@@ -14,7 +14,6 @@ from sgg.cache.index import Index
 from sgg.cache.reader import Reader
 from sgg.config import TrainSettings
 from sgg.scenes import Scenes
-from sgg.stats.counting import relation_ends
 from sgg.trainer.batch import Batch, padded
 from sgg.trainer.candidates import Candidates
 from sgg.trainer.graph import IGNORED, Targets
@@ -58,7 +57,7 @@ class Loader:
 
     def candidates(self, images: np.ndarray, scenes: Scenes) -> Candidates:
         """`scenes` are those images."""
-        counts = np.diff(scenes.box_offsets)
+        counts = scenes.box_counts
         if self.reader is None:
             return Candidates(scenes.sizes, counts, scenes.boxes, ragged.ordered_pairs(counts))
         features = self.reader.read(images, self._arrays)
@@ -77,10 +76,10 @@ class Loader:
         matches = Matches.of_detections(scenes, found) if self.detected else Matches.identity(scenes)
         relations = one_relation_a_pair(scenes, rng)
         predicates = schedule.targets(images, scenes.relations[:, 2], rng)[relations]
-        chosen, targets = sample_pairs(found, matches, relation_ends(scenes)[relations], predicates, self.settings, rng)
+        chosen, targets = sample_pairs(found, matches, scenes.relation_ends[relations], predicates, self.settings, rng)
         batch = found.batch(self._given_labels(scenes), chosen, pad)
         present = np.zeros((len(images), len(scenes.vocabulary.classes)), np.float32)
-        present[ragged.owners(np.diff(scenes.box_offsets)), scenes.labels] = 1
+        present[scenes.box_images, scenes.labels] = 1
         return replace(
             batch,
             targets=Targets(
@@ -92,7 +91,7 @@ class Loader:
         )
 
     def _box_counts(self, images: np.ndarray) -> np.ndarray:
-        return self.reader.counts(images, "roi") if self.reader else np.diff(self.scenes.box_offsets)[images]
+        return self.reader.counts(images, "roi") if self.reader else self.scenes.box_counts[images]
 
     def by_size(self, images: np.ndarray) -> np.ndarray:
         """In the order in which batches have the fewest empty slots."""

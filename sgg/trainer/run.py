@@ -7,15 +7,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from sgg.cache.location import Location
 from sgg.cache.store import StoreInfo
 from sgg.config import ExtractSettings, TrainSettings
 from sgg.errors import UserError, check_format
-from sgg.fingerprints import digest
+from sgg.fingerprints import digest, seal, unseal
 from sgg.outputs import replacing, surviving, write_json
 from sgg.stats.priors import FILE as PRIORS
 from sgg.stats.priors import Priors
-from sgg.workspace import Workspace
+from sgg.workspace import FOLDER_NAME, Workspace
 
 FORMAT = 1
 MAIN = "main"
@@ -54,7 +53,7 @@ class RunInfo(BaseModel):
 
 
 def run_folder(workspace: Workspace, name: str) -> Path:
-    if not re.fullmatch(rf"({CELLS}/)?\w[\w.+=,-]{{0,99}}", name) or name == CELLS:
+    if not re.fullmatch(rf"({CELLS}/)?{FOLDER_NAME}", name) or name == CELLS:
         raise UserError(f"{name!r} cannot name a run; use letters, digits and _ . + = , - but not {CELLS}")
     return workspace.folder / "runs" / name
 
@@ -74,7 +73,7 @@ class Run:
             raise UserError(f"{folder} holds no finished run; `sgg train` makes one")
         folder = surviving(folder)
         path = folder / "model" / "run.json"
-        if (values := Location(path.resolve().as_posix()).read_sealed()) is None:
+        if (values := unseal(path.read_bytes())) is None:
             raise UserError(f"{path} is damaged or was edited; restore it, or train again")
         check_format(values.get("format"), FORMAT, path)
         return cls(folder, RunInfo.model_validate(values))
@@ -86,7 +85,7 @@ class Run:
         with replacing(folder / "model" / _WEIGHTS) as temporary:
             temporary.write_bytes(weights)
         values = info.model_dump(mode="json") | {"weights": digest(weights), "priors": priors.digest}
-        Location((folder / "model" / "run.json").as_posix()).write_sealed(values, indent=True)
+        write_json(folder / "model" / "run.json", seal(values))
 
     @cached_property
     def priors(self) -> Priors:

@@ -7,7 +7,6 @@ import numpy as np
 from sgg import boxes, ragged
 from sgg.config import TrainSettings
 from sgg.scenes import Scenes
-from sgg.stats.counting import relation_ends
 from sgg.trainer.candidates import Candidates
 
 _PAIRS_FOR_A_RELATION = 4
@@ -33,7 +32,7 @@ class Matches(NamedTuple):
     @classmethod
     def of_detections(cls, scenes: Scenes, found: Candidates) -> "Matches":
         """A detection takes the class of the annotated box that it overlaps most, and matches boxes of that class."""
-        detection, counts = ragged.rows_of(ragged.offsets(found.counts), ragged.owners(np.diff(scenes.box_offsets)))
+        detection, counts = ragged.rows_of(ragged.offsets(found.counts), scenes.box_images)
         annotated = ragged.owners(counts)
         overlap = boxes.paired_iou(found.boxes[detection], scenes.boxes[annotated])
         near = overlap >= boxes.MATCH_IOU
@@ -56,7 +55,7 @@ class Matches(NamedTuple):
 
 def one_relation_a_pair(scenes: Scenes, rng: np.random.Generator) -> np.ndarray:
     """Rows of `scenes.relations`: of those that join the same ordered pair, one at random."""
-    ends = relation_ends(scenes)
+    ends = scenes.relation_ends
     shuffled = rng.permutation(len(ends))
     return shuffled[np.unique(ends[shuffled, 0] * len(scenes.boxes) + ends[shuffled, 1], return_index=True)[1]]
 

@@ -26,7 +26,7 @@ class Schedule:
         self.epoch_steps = min(math.ceil(len(images) / self.settings.batch_size), self.settings.steps or len(images))
         self.steps = self.settings.steps or self.settings.epochs * self.epoch_steps
         self.epochs = math.ceil(self.steps / max(1, self.epoch_steps))
-        self._relation_offsets = ragged.offsets(np.diff(scenes.relation_offsets)[images])
+        self._relation_offsets = ragged.offsets(scenes.relation_counts[images])
         self._resampling = self._resample(recipe)
         self._pool = np.repeat(images, self._resampling.repeats) if self._resampling else images
         self._order = (-1, images)
@@ -35,18 +35,19 @@ class Schedule:
         if (chosen := recipe.resampler) is None:
             return None
         own = self._scenes.take(self.images)
-        image_of = ragged.owners(np.diff(own.relation_offsets))
         rng = np.random.default_rng([self.settings.seed, _RESAMPLING])
-        return chosen.type.resample(chosen.settings, own.relations[:, 2], image_of, relation_shares(own), rng)
+        return chosen.type.resample(
+            chosen.settings, own.relations[:, 2], own.relation_images, relation_shares(own), rng
+        )
 
     def as_sampled(self, priors: Priors) -> Priors:
         """The priors with the marginals that resampling leaves, in expectation."""
         if self._resampling is None:
             return priors
         own = self._scenes.take(self.images)
-        repeats = np.repeat(self._resampling.repeats, np.diff(own.relation_offsets))
+        repeats = np.repeat(self._resampling.repeats, own.relation_counts)
         weights = relation_shares(own) * repeats * self._resampling.keep
-        subjects, objects = marginals(own.triples(np.arange(len(own))), weights, *priors.subject_counts.shape)
+        subjects, objects = marginals(own.triples, weights, *priors.subject_counts.shape)
         return replace(priors, subject_counts=subjects, object_counts=objects)
 
     def spread(self, count: int) -> np.ndarray:

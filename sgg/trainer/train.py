@@ -1,27 +1,22 @@
 """`sgg train`: fit a run beside its folder, and put it in place once it is whole."""
 
-import re
 import shutil
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import pandas as pd
 import safetensors.torch
 
-from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, SOURCE_SETTINGS
-from sgg.config import ExtractSettings
 from sgg.console import say
 from sgg.devices import pick_device
 from sgg.errors import UserError
-from sgg.fingerprints import digest
 from sgg.outputs import exclusive, replace_folder
 from sgg.tables import write_csv
 from sgg.trainer.job import Job
 from sgg.trainer.loop import fit
+from sgg.trainer.provenance import params_digests, portable
 from sgg.trainer.recipe import idle_sections
 from sgg.trainer.run import MAIN, Run, RunInfo, run_folder
 from sgg.workspace import Workspace
-
-_DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS
 
 
 def train(workspace: Workspace, name: str = MAIN, force: bool = False) -> Run:
@@ -74,22 +69,3 @@ def _write_curves(curves: pd.DataFrame, folder: Path) -> None:
     losses = curves.set_index("epoch").filter(regex="^loss").rename(columns={"loss": "total"})
     losses = losses.rename(columns=lambda name: name.removeprefix("loss_"))
     write_csv(losses.melt(var_name="term", ignore_index=False).reset_index(), folder / "losses.csv")
-
-
-def params_digests(workspace: Workspace) -> dict[str, str]:
-    """Of `params.yaml` itself, without overrides or the defaults that a later release may add."""
-    settings = Workspace.open(workspace.folder).settings
-    return {
-        "extract": digest(settings.extract.model_dump(include=_DECISIVE, exclude_unset=True)),
-        "stats": digest(settings.stats.model_dump(exclude_unset=True)),
-        "train": digest(settings.train.model_dump(exclude_unset=True)),
-    }
-
-
-def portable(settings: ExtractSettings) -> ExtractSettings:
-    values = settings.model_dump(include=_DECISIVE | {"boxes"})
-    for key in SOURCE_SETTINGS:
-        kind, path = re.fullmatch(r"(hf:|detectron2:|maskrcnn:|)(.*)", values[key] or "", re.S).groups()  # type: ignore[union-attr]
-        if PureWindowsPath(path).anchor or path.startswith("~"):
-            values[key] = kind + PureWindowsPath(path).name
-    return ExtractSettings.model_validate(values)

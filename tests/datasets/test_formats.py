@@ -176,8 +176,8 @@ def test_real_vrd_has_its_published_counts(desk, test_data):
     scenes = desk.prepare(format="vrd", source=str(test_data / "vrd")).scenes
     assert (counts(scenes, "train", "val")[::2], counts(scenes, "test")[::2]) == ((4000, 30_355), (1000, 7638))
     assert desk.change("twin")[0] == 83 + 26
-    seen = set(map(tuple, scenes.triples(np.flatnonzero(scenes.splits < 2))))
-    assert sum(tuple(triple) not in seen for triple in scenes.triples(scenes.images("test"))) == 1169
+    seen = set(map(tuple, scenes.take(np.flatnonzero(scenes.splits < 2)).triples))
+    assert sum(tuple(triple) not in seen for triple in scenes.take(scenes.images("test")).triples) == 1169
 
 
 def test_real_vg150_keeps_its_counts_and_ids(desk, test_data):

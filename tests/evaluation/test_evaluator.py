@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import weakref
 from collections import defaultdict
 
 import numpy as np
@@ -57,6 +58,16 @@ def test_an_image_never_added_is_missed_and_one_without_relations_is_left_out():
     assert (metrics["R@20"], metrics["object_accuracy"], metrics["images"]) == pytest.approx((100 / 3, 50, 3))
 
 
+@pytest.mark.parametrize("task", ["predcls", "sgdet"])
+def test_metrics_stream_and_keep_no_array_of_a_prediction(task):
+    evaluator = Evaluator(make_scenes([RIDER]), "test", task)
+    prediction = Prediction(*map(np.copy, riding()))
+    arrays = [weakref.ref(array) for array in prediction]
+    evaluator.add(0, prediction)
+    del prediction
+    assert all(array() is None for array in arrays) and evaluator.results().metrics()["R@20"] == 100
+
+
 def test_what_cannot_be_scored_is_refused():
     scenes = make_scenes([RIDER])
     with pytest.raises(UserError, match="predcls only"):
@@ -90,7 +101,7 @@ def test_counting_triples_gives_the_known_figures_on_real_vrd(test_data):
             boxes = [[x1, y1, x2 + 1, y2 + 1] for _, y1, y2, x1, x2, _ in objects]
             images.append((split, boxes, [key[0] for key in objects], relations))
     scenes = make_scenes(images, Vocabulary(names("objects.json"), names("predicates.json")))
-    train = scenes.triples(scenes.images("train"))
+    train = scenes.take(scenes.images("train")).triples
     counts = defaultdict(lambda: np.bincount(train[:, 2], minlength=71) / len(train))
     for subject, target, predicate in train.tolist():
         counts[subject, target][predicate] += 1

@@ -32,7 +32,7 @@ def test_nothing_is_zero_shot_without_a_training_split():
 
 @pytest.mark.parametrize("entries", [[[1, 2, 1], [2, 1, 2]], [["Man", "horse", "riding"], ["cat", "horse", "on"]]])
 def test_a_list_of_ids_or_names_replaces_the_derived_one(tmp_path, entries):
-    (tmp_path / "list.json").write_text(json.dumps(entries))
+    (tmp_path / "list.json").write_text(json.dumps(entries), encoding="utf-8-sig")
     found, said = find_zero_shot(dataset(), "test", tmp_path / "list.json")
     assert (found.tolist(), said) == ([True, False, False], "listed in list.json")
 
@@ -41,8 +41,9 @@ def test_a_list_of_ids_or_names_replaces_the_derived_one(tmp_path, entries):
     ("text", "message"),
     [
         (None, "no such file"),
-        ("{", "expected a JSON list"),
-        ("[[1, 2, 1], [1, 2]]", "entry 1: expected"),
+        ("{", "line 1, column 2: not valid JSON"),
+        ("{}", "expected a JSON list"),
+        ("[[1, 2, 1], [1, 2]]", "entry 2: expected"),
         ("[[1, 3, 1]]", "2 classes and 4 predicates"),
         ('[["man", "riding", "horse"]]', "no entry is in"),
     ],

@@ -102,7 +102,7 @@ def test_tables_agree_with_the_arrays_and_a_formula_stays_text(tmp_path):
     folder = build(tmp_path, replace(own, vocabulary=vocabulary)).folder / "priors"
     assert "'=1+1" in set(pd.read_csv(folder / "classes.csv")["class"])
     counts = pd.read_csv(folder / "predicates.csv", index_col="predicate")["count"]
-    assert counts["$\\oops$, a"] == (own.triples(np.arange(24))[:, 2] == 4).sum()
+    assert counts["$\\oops$, a"] == (own.take(np.arange(24)).triples[:, 2] == 4).sum()
     assert pd.read_csv(folder / "triples.csv")["count"].sum() == slow_counts(own, range(24))[0].total()
     assert pd.read_csv(folder / "marginals.csv").groupby("class")["as subject"].sum()["c1"] == pytest.approx(1)
 

@@ -4,6 +4,7 @@ import pytest
 from sgg.config import StatsSettings
 from sgg.errors import UserError
 from sgg.scenes import BACKGROUND
+from sgg.stats.priors import word_file_digest
 from sgg.stats.words import glove_vectors, label_vectors
 
 CLEAN = "dog 1 2\ncafé 0.001 4\nlight 5 6\ntraffic 7 8\n"
@@ -62,3 +63,13 @@ def test_the_default_text_encoder_puts_like_names_together(small):
     _, dog, puppy, light = label_vectors(workspace, [BACKGROUND, "dog", "puppy", "a red traffic light"])
     assert dog @ puppy > 2 * dog @ light
     np.testing.assert_allclose(label_vectors(workspace, [BACKGROUND, "dog"])[1], dog, atol=1e-4)  # padding is ignored
+
+
+def test_a_changed_file_in_a_text_encoders_folder_is_noticed(small):
+    (small.folder / "encoder").mkdir()
+    workspace, found = small.override({"stats.words": "hf:encoder"}), []
+    for content in ("first", "second", "first"):
+        (small.folder / "encoder" / "model.safetensors").write_text(content)
+        found.append(word_file_digest(workspace))
+    assert found[0] == found[2] != found[1]
+    assert word_file_digest(small.override({"stats.words": "hf:some/model"})) is None

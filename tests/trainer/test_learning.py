@@ -48,7 +48,7 @@ def test_only_the_scene_module_finds_a_predicate_that_the_scene_decides(tmp_path
 
 def test_lam_selects_the_union_channel_that_the_class_pair_names(tmp_path):
     rng, scenes = np.random.default_rng(0), random_scenes(IMAGES, 2, 2, counts=np.full(sum(IMAGES), 2))
-    subjects, objects, _ = scenes.triples(np.arange(len(scenes))).T
+    subjects, objects, _ = scenes.take(np.arange(len(scenes))).triples.T
     unions = rng.choice([-1.0, 1.0], (len(scenes), 2, 16))
     predicates = unions[np.arange(len(scenes)), 1, 2 * (subjects - 1) + objects - 1] > 0
     workspace = workspace_with(tmp_path, scenes, predicates + 1, unions)

@@ -1,5 +1,4 @@
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 from benchmarks.generated import random_scenes
 from sgg import boxes, ragged
 from sgg.config import TrainSettings
-from sgg.stats.counting import relation_ends
 from sgg.trainer.assignment import assign_labels
 from sgg.trainer.candidates import Candidates
 from sgg.trainer.debias.bls import BiLevelSampling
@@ -18,6 +16,7 @@ from sgg.trainer.debias.logit_adjust import LogitAdjustment
 from sgg.trainer.debias.reweight import Reweighting
 from sgg.trainer.graph import IGNORED
 from sgg.trainer.sampling import Matches, one_relation_a_pair, sample_pairs
+from tests.evaluation.cases import APART, make_scenes
 from tests.small import job_of
 
 seeds = st.integers(0, 2**16)
@@ -30,9 +29,9 @@ def all_candidates(sizes, counts, own_boxes):
 @given(seeds, st.integers(1, 60), st.sampled_from([0.25, 1.0]))
 def test_annotated_pairs_fill_the_budget_with_positives_under_their_cap(seed, budget, share):
     rng, scenes = np.random.default_rng(seed), random_scenes((3, 0, 0), 5, 4, seed=seed)
-    counts = np.diff(scenes.box_offsets)
+    counts = scenes.box_counts
     found, kept = all_candidates(scenes.sizes, counts, scenes.boxes), one_relation_a_pair(scenes, rng)
-    ends, settings = relation_ends(scenes), TrainSettings(pairs=budget, positive_share=share)
+    ends, settings = scenes.relation_ends, TrainSettings(pairs=budget, positive_share=share)
     rows, targets = sample_pairs(found, Matches.identity(scenes), ends[kept], scenes.relations[kept, 2], settings, rng)
     annotated = {(*pair, p) for pair, p in zip(ends.tolist(), scenes.relations[:, 2].tolist(), strict=True)}
     related = {triple[:2] for triple in annotated}
@@ -58,7 +57,7 @@ def test_detections_are_labelled_and_paired_as_the_protocol_says(seed):
     matches = Matches.of_detections(scenes, found)
     assert matches.labels.tolist() == labels.tolist()
 
-    ends, ids = relation_ends(scenes), np.arange(1, len(scenes.relations) + 1)
+    ends, ids = scenes.relation_ends, np.arange(1, len(scenes.relations) + 1)
     rows, targets = sample_pairs(found, matches, ends, ids, TrainSettings(), rng)
     fits, barred = (overlaps >= 0.5) & (labels[:, None] == scenes.labels), set()
     for number, (subject, object_) in enumerate(ends, 1):
@@ -71,12 +70,7 @@ def test_detections_are_labelled_and_paired_as_the_protocol_says(seed):
 
 
 def test_a_repeated_predicate_of_one_pair_is_drawn_in_proportion():
-    scenes = SimpleNamespace(
-        relations=np.array([[0, 1, 1], [0, 1, 1], [0, 1, 2]]),
-        box_offsets=np.array([0, 2]),
-        relation_offsets=np.array([0, 3]),
-        boxes=np.zeros((2, 4)),
-    )
+    scenes = make_scenes([("train", APART[:2], [1, 1], [[0, 1, 1], [0, 1, 1], [0, 1, 2]])])
     rng = np.random.default_rng(0)
     drawn = Counter(scenes.relations[one_relation_a_pair(scenes, rng), 2].item() for _ in range(900))
     assert drawn[1] == pytest.approx(600, abs=45)

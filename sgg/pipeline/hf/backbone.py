@@ -11,11 +11,10 @@ from transformers import AutoModel
 
 from sgg.cache.features import FeatureShape
 from sgg.config import ExtractSettings
-from sgg.errors import UserError
+from sgg.errors import UserError, first_line
 from sgg.pipeline.folding import fold_neighbours
 from sgg.pipeline.hf.loading import load_model, read_preprocessing
 from sgg.pipeline.pixels import Pixels
-from sgg.pipeline.quiet import first_line
 from sgg.pipeline.source import Source
 from sgg.pipeline.weights import NetworkFiles
 

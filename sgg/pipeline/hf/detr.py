@@ -13,11 +13,11 @@ from sgg.boxes import MATCH_IOU
 from sgg.cache.features import FeatureShape
 from sgg.config import ExtractSettings
 from sgg.errors import UserError
+from sgg.pipeline.device_copies import upload
 from sgg.pipeline.folding import fold_neighbours
 from sgg.pipeline.hf.loading import load_model, read_preprocessing
 from sgg.pipeline.pixels import Pixels
 from sgg.pipeline.source import Detections, Source, require_finite
-from sgg.pipeline.transfer import upload
 from sgg.pipeline.weights import NetworkFiles
 from sgg.scenes import BACKGROUND, normal_name
 

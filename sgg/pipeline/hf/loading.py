@@ -7,10 +7,9 @@ import torch
 from PIL import Image
 from transformers.utils import logging
 
-from sgg.errors import UserError
+from sgg.errors import UserError, first_line
 from sgg.pipeline.checkpoints import check_keys
 from sgg.pipeline.pixels import Sizing
-from sgg.pipeline.quiet import first_line
 from sgg.pipeline.weights import NetworkFiles
 
 _LONG_SIDE = 2  # times the short side, where the model names no limit

@@ -8,10 +8,9 @@ from detectron2.data import MetadataCatalog
 from detectron2.modeling import build_model
 
 from sgg.config import ExtractSettings
-from sgg.errors import UserError
+from sgg.errors import UserError, first_line
 from sgg.params import flatten, merge
 from sgg.pipeline.checkpoints import load_strictly, read_weights
-from sgg.pipeline.quiet import first_line
 from sgg.pipeline.rcnn.config import CLASS_NAMES, ONLY_RCNNS
 from sgg.pipeline.rcnn.network import RCNN, Conventions
 from sgg.pipeline.weights import NetworkFiles

@@ -8,8 +8,8 @@ from detectron2.modeling.roi_heads import Res5ROIHeads
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 
+from sgg.pipeline.device_copies import upload
 from sgg.pipeline.rcnn.pyramid import Pyramid
-from sgg.pipeline.transfer import upload
 
 _POOLED_AT_ONCE = 2**26  # float32 values
 

@@ -10,17 +10,16 @@ from torch.nn import functional
 
 from sgg.cache.features import FeatureShape
 from sgg.config import ExtractSettings
-from sgg.errors import UserError
+from sgg.errors import UserError, first_line
+from sgg.pipeline.device_copies import upload
 from sgg.pipeline.folding import fold, is_batch_norm
 from sgg.pipeline.pixels import Pixels, Sizing
-from sgg.pipeline.quiet import first_line
 from sgg.pipeline.rcnn.fusing import fuse_bottlenecks
 from sgg.pipeline.rcnn.heads import BoxHeads
 from sgg.pipeline.rcnn.proposals import propose
 from sgg.pipeline.rcnn.pyramid import Pyramid
 from sgg.pipeline.rcnn.suppression import choose_detections
 from sgg.pipeline.source import Detections, Source, require_finite
-from sgg.pipeline.transfer import upload
 from sgg.scenes import BACKGROUND, normal_name
 
 _UNION_STRIDE = 16

@@ -3,27 +3,21 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.config import Count, Dropout, Section, TrainSettings
-from sgg.trainer.attention import ContextEncoder, check_heads
+from sgg.config import Count, TrainSettings
+from sgg.trainer.attention import AttentionSettings, ContextEncoder, check_heads
 from sgg.trainer.components import Head, HeadOutput, Setup
 from sgg.trainer.ends import EndsLinear
 from sgg.trainer.graph import Graph
 
 
 class Transformer(Head):
-    class Settings(Section):
+    class Settings(AttentionSettings):
         """Attention over an image's objects, for their labels and then for their relations."""
 
         object_layers: Count = 4
         """Layers of the object context."""
         edge_layers: Count = 2
         """Layers of the edge context."""
-        heads: Count = 8
-        """Attention heads."""
-        dropout: Dropout = 0.1
-        """Dropout on each sub-layer's output."""
-        norm_first: bool = True
-        """Normalise before each sub-layer; false normalises after it, as the reference does."""
 
     allows_padding = True
 
@@ -34,12 +28,12 @@ class Transformer(Head):
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        width, layer = setup.width, (settings.heads, settings.dropout, settings.norm_first)
-        self.object_context = ContextEncoder(width, settings.object_layers, *layer)
+        width = setup.width
+        self.object_context = ContextEncoder(width, settings.object_layers, settings)
         self.label = nn.Linear(width, setup.classes) if setup.learns_labels else None
         self.words = setup.label_table()
         self.edge_input = nn.Linear(2 * width + self.words.embedding_dim, width)
-        self.edge_context = ContextEncoder(width, settings.edge_layers, *layer)
+        self.edge_context = ContextEncoder(width, settings.edge_layers, settings)
         self.gated = EndsLinear(width, width)
         self.direct = EndsLinear(width, width)
 

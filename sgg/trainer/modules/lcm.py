@@ -3,27 +3,21 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.config import Count, Dropout, Section, TrainSettings
-from sgg.trainer.attention import ContextEncoder, check_heads
+from sgg.config import Count, TrainSettings
+from sgg.trainer.attention import AttentionSettings, ContextEncoder, check_heads
 from sgg.trainer.components import Module, Setup, Trace
 from sgg.trainer.geometry import BoxEmbedding, box_numbers
 from sgg.trainer.graph import Graph
 
 
 class LanguageContext(Module):
-    class Settings(Section):
+    class Settings(AttentionSettings):
         """LCM: a Transformer over an image's labels and boxes, added to its objects."""
 
         width: Count | None = None
         """null follows train.width; the paper has 512."""
         layers: Count = 4
         """Encoder layers."""
-        heads: Count = 8
-        """Attention heads."""
-        dropout: Dropout = 0.1
-        """Dropout on each sub-layer's output."""
-        norm_first: bool = True
-        """Normalise before each sub-layer, as the paper does; false normalises after it, as its code does."""
 
     allows_padding = True
 
@@ -38,9 +32,7 @@ class LanguageContext(Module):
         assert settings.width
         self.words, self.box = setup.label_table(), BoxEmbedding()
         self.token = nn.Linear(self.words.embedding_dim + BoxEmbedding.WIDTH, settings.width)
-        self.context = ContextEncoder(
-            settings.width, settings.layers, settings.heads, settings.dropout, settings.norm_first
-        )
+        self.context = ContextEncoder(settings.width, settings.layers, settings)
         # Concatenating the context before a linear layer is adding its projection after it.
         self.project = nn.Linear(settings.width, setup.width, bias=False)
 

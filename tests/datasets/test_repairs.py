@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg.config import DataSettings
-from sgg.datasets import clean, pruning
+from sgg.datasets import assembly, pruning, repairs
 from sgg.datasets.changes import Changes
 from sgg.datasets.splits import draw_splits
 from sgg.errors import UserError
@@ -34,7 +34,7 @@ def datasets(draw):
 
 
 def to_scenes(records):
-    return clean.to_scenes((("here", record) for record in records), Changes())
+    return assembly.to_scenes((("here", record) for record in records), Changes())
 
 
 def to_records(scenes):
@@ -57,7 +57,7 @@ def most_frequent(records, part, key, top):
 
 @given(datasets())
 def test_twins_end_self_relations_and_keep_every_triple(records):
-    scenes = clean.add_twins(to_scenes(records), Changes())
+    scenes = repairs.add_twins(to_scenes(records), Changes())
     assert triples(to_records(scenes)) == triples(records)
     assert (scenes.relations[:, 0] != scenes.relations[:, 1]).all()
     for before, after in zip(records, to_records(scenes), strict=True):

@@ -12,7 +12,7 @@ _BLOCKS = (4096, 1024, 256, 64)
 _LARGE_LAYER = 2**14
 
 
-class OneDnnProducts(TorchFunctionMode):
+class OneDnnLinear(TorchFunctionMode):
     """For a CPU, without gradients."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
