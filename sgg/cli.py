@@ -1,5 +1,6 @@
 """The command line: parse, call one function, print. Everything heavy is imported inside its command."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -247,6 +248,8 @@ def main() -> None:
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no crash
     try:
         app()
     except (UserError, OSError) as error:

@@ -27,6 +27,7 @@ _TURNS = {
 }
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
+warnings.filterwarnings("ignore", "Corrupt EXIF data")  # it counts as none
 
 
 @contextmanager

@@ -53,7 +53,7 @@ class RelationRecord(TypedDict):
     score: NotRequired[Score]
 
 
-@with_config(LENIENT)
+@with_config(LENIENT | ConfigDict(extra="allow"))
 class Record(TypedDict):
     image: ImageName
     split: NotRequired[str | None]
@@ -64,6 +64,8 @@ class Record(TypedDict):
 
 
 _RECORD = TypeAdapter(Record)
+_MEANT = {key: key for key in Record.__optional_keys__} | {"relation": "relations", "relationships": "relations"}
+"""Other keys are ignored, but ignoring one of these would lose relations or put test images into training."""
 
 
 def read_records(path: Path, as_written: bool = False) -> Iterator[tuple[str, Record]]:
@@ -83,6 +85,9 @@ def _parse(line: bytes, place: str, as_written: bool) -> Record:
         if not error["loc"]:
             raise UserError(f"{place}: expected one scene as UTF-8 JSON on one line ({error['msg']})") from None
         raise UserError(f"{place}: {'.'.join(map(str, error['loc']))}: {error['msg']}") from None
+    for key in record:
+        if (meant := _MEANT.get(key.strip().lower())) and meant not in record:
+            raise UserError(f'{place}: write "{meant}" for "{key}"')
     count = len(record["objects"])
     for relation in record.setdefault("relations", []):
         if not (0 <= relation["subject"] < count and 0 <= relation["object"] < count):

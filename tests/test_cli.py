@@ -100,3 +100,13 @@ def test_ctrl_c_says_how_to_resume(small):
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()
     assert process.returncode == 130 and "same command again" in rest and "Traceback" not in rest
+
+
+def test_an_empty_study_file_is_refused(small):
+    (small.folder / "empty.yaml").touch()
+    assert "empty.yaml is empty" in sgg(small.folder, "ablate empty.yaml", status=2).err
+
+
+def test_a_terminal_that_shows_only_ascii_gets_its_tables(small, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "long tail" in shell(small.folder, "sgg inspect").out

@@ -36,3 +36,12 @@ def test_a_photo_of_another_size_than_annotated_is_refused(tmp_path):
     Image.fromarray(PIXELS).save(path := tmp_path / "a.png")
     with pytest.raises(UserError, match="is 6 x 4, but annotated as 4 x 6"):
         load_photo(path, size=(4, 6))
+
+
+@pytest.mark.parametrize("block", [b"Exif\0\0not a TIFF header", b"Exif\0\0II*\0\xff\xff\xff\x7f", b"Exif\0\0II"])
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_an_exif_block_that_does_not_parse_turns_nothing(tmp_path, block, suffix):
+    Image.fromarray(PIXELS).save(plain := tmp_path / f"plain.{suffix}")
+    Image.fromarray(PIXELS).save(path := tmp_path / f"a.{suffix}", exif=block)
+    assert read_header(path, upright=True) == (PIXELS.shape[1::-1], False)
+    np.testing.assert_array_equal(load_photo(path), load_photo(plain))

@@ -32,7 +32,9 @@ def find_study(
         raise UserError(f"{name!r} cannot name a study; use letters, digits and _ . + = , -")
     remembered = workspace.folder / "reports" / name / REMEMBERED
     if name != str(study):
-        found = validate(Study, read_yaml(workspace.folder / study), study)
+        if not (written := read_yaml(workspace.folder / study)):
+            raise UserError(f"{study} is empty; give it `variants` or a `grid`")
+        found = validate(Study, written, study)
     elif remembered.exists() and not grid and (as_it_ran or name not in BUILT_IN_STUDIES):
         found = validate(Study, read_yaml(remembered), remembered)
         say(f"{name} is as it last ran" + f", with {describe(found.base)}" * bool(found.base))

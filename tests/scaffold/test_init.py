@@ -1,5 +1,7 @@
 from itertools import pairwise
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from sgg.config import Settings
@@ -7,7 +9,8 @@ from sgg.errors import UserError
 from sgg.params import read_yaml
 from sgg.scaffold.init import PRESETS, init, workspace_files
 from sgg.trainer.recipe import Recipe
-from tests.commands import ROOT, sgg, shell
+from sgg.trainer.train import train
+from tests.commands import ROOT, edit_params, sgg, shell
 
 
 def test_the_repositorys_root_is_the_workspace_that_init_writes(tmp_path):
@@ -93,3 +96,11 @@ def test_paths_are_taken_from_where_the_command_is_typed(tmp_path):
     sgg(tmp_path, "init new -S data.format=scenes -S data.source=scenes.jsonl -S extract.backbone=hf:dino")
     values = read_yaml(tmp_path / "new" / "params.yaml")
     assert (values["data"]["source"], values["extract"]["backbone"]) == ("../scenes.jsonl", "hf:../dino")
+
+
+@pytest.mark.parametrize("preset", ["landmark", "long-tail"])
+def test_a_papers_recipe_trains(small, preset):
+    workspace = edit_params(small.folder, {"train": read_yaml(PRESETS[preset])["train"]})
+    run = train(workspace.override({"train.width": 16, "train.steps": 20}))
+    losses = pd.read_csv(run.folder / "curves.csv")["loss_predicate"]
+    assert run.info.train.optimizer == "sgd" and len(losses) > 1 and np.isfinite(losses).all()
