@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -53,6 +53,12 @@ def replace_folder(finished: Path, folder: Path) -> None:
         folder.rename(old)
     finished.rename(folder)
     shutil.rmtree(old, ignore_errors=True)
+
+
+def refuse_foreign(folder: Path, own: Collection[str], command: str) -> None:
+    """Before a folder is replaced: it must hold nothing that the command did not put there."""
+    if foreign := sorted(path for path in folder.glob("[!.]*") if path.name not in own):
+        raise UserError(f"`sgg {command}` replaces {folder}, and would lose {foreign[0].name}; move that elsewhere")
 
 
 def surviving(folder: Path) -> Path:

@@ -10,6 +10,7 @@ from pydantic import (
     AfterValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     StringConstraints,
     TypeAdapter,
     ValidationError,
@@ -53,6 +54,10 @@ class RelationRecord(TypedDict):
     score: NotRequired[Score]
 
 
+Relations = Annotated[list[RelationRecord], GetPydanticSchema(lambda kind, build: build(kind | None))]
+"""A file may have null, which is read as none."""
+
+
 @with_config(LENIENT | ConfigDict(extra="allow"))
 class Record(TypedDict):
     image: ImageName
@@ -60,7 +65,7 @@ class Record(TypedDict):
     width: NotRequired[Side | None]
     height: NotRequired[Side | None]
     objects: Annotated[list[ObjectRecord], Field(max_length=MAX_BOXES)]
-    relations: NotRequired[list[RelationRecord]]
+    relations: NotRequired[Relations]
 
 
 _RECORD = TypeAdapter(Record)
@@ -89,7 +94,8 @@ def _parse(line: bytes, place: str, as_written: bool) -> Record:
         if (meant := _MEANT.get(key.strip().lower())) and meant not in record:
             raise UserError(f'{place}: write "{meant}" for "{key}"')
     count = len(record["objects"])
-    for relation in record.setdefault("relations", []):
+    record["relations"] = record.get("relations") or []
+    for relation in record["relations"]:
         if not (0 <= relation["subject"] < count and 0 <= relation["object"] < count):
             ends = f"{relation['subject']} and {relation['object']}"
             raise UserError(f"{place}: a relation joins objects {ends}, but there are {count}, counted from 0")

@@ -20,7 +20,7 @@ _imported: dict[str, ModuleType] = {}
 def _sources(name: str, folder: Path) -> dict[str, Path]:
     """The module's file and those that it imports from the same place, found without running any."""
     module = name.partition(":")[0]
-    if not all(word.isidentifier() for word in module.split(".")):
+    if module.endswith(".py") or not all(word.isidentifier() for word in module.split(".")):
         raise UserError(f"{name}: write module:Class, such as my_head:MyHead for the file my_head.py")
     finder = ModuleFinder([str(folder)], excludes=["sgg"])  # the repository's root is a workspace too
     try:

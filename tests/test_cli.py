@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import sgg as package
+from sgg.datasets.prepared import save_prepared
 from tests.commands import sgg, shell
+from tests.small import scenes
 
 HEAVY = {"numpy", "torch", "pydantic", "pandas", "yaml", "ruamel", "dvc", "dask", "zarr", "PIL"}
 
@@ -110,3 +112,12 @@ def test_an_empty_study_file_is_refused(small):
 def test_a_terminal_that_shows_only_ascii_gets_its_tables(small, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert "long tail" in shell(small.folder, "sgg inspect").out
+
+
+def test_a_stale_named_run_and_a_run_named_without_its_folder_each_give_the_fix(small):
+    sgg(small.folder, "train --name keep -S train.head=freq")
+    assert "did you mean runs/keep?" in sgg(small.folder, "predict keep a.jpg --out out", status=2).err
+    changed = scenes()
+    changed.labels[0] = changed.labels[0] % 6 + 1
+    save_prepared(small, changed)
+    assert "`sgg train --name keep --force`" in sgg(small.folder, "eval keep", status=2).err

@@ -19,6 +19,10 @@ def test_a_key_that_was_meant_as_an_optional_one_is_named(tmp_path, key, meant):
         read(tmp_path, SCENE | {key: "test"})
 
 
+def test_null_relations_are_none(tmp_path):
+    assert read(tmp_path, SCENE | {"relations": None}) == read(tmp_path, SCENE)
+
+
 def test_other_keys_do_no_harm(tmp_path):
     [record] = read(tmp_path, SCENE | {"split": "test", "Split": "old", "weight": 2})
     assert (record["split"], record["relations"]) == ("test", [])

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgg.console import progress
+from sgg.console import progress, say
 from sgg.datasets import demo, pruning, repairs
 from sgg.datasets.assembly import to_scenes
 from sgg.datasets.changes import Changes
@@ -33,6 +33,7 @@ def prepare(workspace: Workspace) -> Summary:
             origin = replace(origin, generated=demo.generate(origin.source, settings.demo_images, settings.demo_seed))
         folder = DataFolder(origin)
         folder.settle()
+        folder.refuse_foreign()
         sources = origin.file_digests()
         search = PhotoSearch(origin.photos(origin.source.is_file()), origin.format)
         summary = folder.summary()
@@ -96,4 +97,6 @@ def _read_and_clean(origin: Origin, search: PhotoSearch, changes: Changes) -> tu
     check_limits(scenes, origin.source)
     unrelated = np.flatnonzero(scenes.relation_counts == 0)
     changes.note_images("Images without relations, kept", scenes.names, unrelated)
+    if len(unrelated) == len(scenes) and settings.format == "scenes":
+        say('No scene has "relations", so this data can fit a detector, but no relation model')
     return scenes, read

@@ -56,6 +56,12 @@ class DataFolder:
                     (self._next / name).replace(self.path / name)
             shutil.rmtree(self._next)
 
+    def refuse_foreign(self) -> None:
+        """In a folder that was never prepared, a file with an output's name is the user's."""
+        if not (self.summary() or (self.file(ARRAYS) / "box_offsets.npy").exists()):
+            for path in filter(Path.exists, (self.path / name for name in OUTPUTS)):
+                raise UserError(f"`sgg prepare` would replace {path}, which it did not write; move that elsewhere")
+
     def write(self, scenes: Scenes, read: Counts, changes: Changes, sources: dict[str, str] | None) -> Summary:
         """The caller holds the lock."""
         self.settle()

@@ -7,7 +7,7 @@ import yaml
 
 from sgg.datasets.prepared import load_prepared
 from sgg.devices import pick_device
-from sgg.outputs import exclusive, replace_folder, replacing, write_json
+from sgg.outputs import exclusive, refuse_foreign, replace_folder, replacing, write_json
 from sgg.pipeline.quiet import quiet
 from sgg.pipeline.rcnn.config import for_inference, require_detectron2
 from sgg.workspace import Workspace
@@ -18,6 +18,8 @@ def fit_detector(workspace: Workspace) -> dict[str, float | None]:
     require_detectron2()
     prepared = load_prepared(workspace)
     folder = workspace.folder / "detector"
+    fitted = (folder / "metrics.json").exists()  # without it, files of these names are a detector of the user's
+    refuse_foreign(folder, ["config.yaml", "model.pth", "metrics.json"] if fitted else [], "fit-detector")
     with exclusive(folder), quiet():
         from sgg.pipeline.rcnn.average_precision import average_precision
         from sgg.pipeline.rcnn.training import train

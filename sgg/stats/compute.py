@@ -12,7 +12,7 @@ from sgg.cluster import connect
 from sgg.console import progress
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
-from sgg.outputs import exclusive, replace_folder
+from sgg.outputs import exclusive, refuse_foreign, replace_folder
 from sgg.scenes import Scenes
 from sgg.stats import codewords
 from sgg.stats.counting import PAIR, Counts, marginals
@@ -43,7 +43,7 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
     scenes, settings = prepared.scenes, workspace.settings.stats
     images = scenes.images("train")
     if not len(scenes.related_images("train")):
-        raise UserError("the training split has no relations; check the splits that `sgg prepare` prints")
+        raise UserError("the training split has no relations; check the counts that `sgg prepare` prints")
     vectors = label_vectors(workspace, scenes.vocabulary.classes)
     sample = codewords.draw_sample(scenes, settings.samples, settings.seed)
 
@@ -103,5 +103,6 @@ def compute_stats(workspace: Workspace, reuse: bool = False) -> Priors:
         shutil.rmtree(staging, ignore_errors=True)
         priors.save(staging / FILE)
         write_summary(priors, staging)
+        refuse_foreign(folder, [path.name for path in staging.iterdir()], "stats")
         replace_folder(staging, folder)
     return priors

@@ -75,8 +75,10 @@ def _encode(model: str, names: Sequence[str]) -> np.ndarray:
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
         encoder = transformers.AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False).eval()
-    except (OSError, ValueError) as error:
+    except Exception as error:  # Transformers has no error class of its own
         raise UserError(f"stats.words: hf:{model} cannot be loaded: {first_line(error)}") from None
+    if len(tokenizer) <= len(tokenizer.all_special_ids):  # it loads even so, and makes all labels one word
+        raise UserError(f"stats.words: hf:{model} has no vocabulary; add its tokenizer's files")
     means = []
     with torch.inference_mode():
         for start in range(0, len(names), 256):

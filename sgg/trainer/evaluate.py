@@ -7,7 +7,9 @@ from pathlib import Path
 
 from sgg.config import Protocol, TrainSettings
 from sgg.console import say
+from sgg.datasets.origin import Origin
 from sgg.errors import UserError
+from sgg.evaluation.export import check_replaceable
 from sgg.evaluation.results import Results
 from sgg.fingerprints import digest
 from sgg.outputs import replacing, write_json
@@ -78,6 +80,9 @@ def evaluate(
 
     `draw` images are drawn beside their annotations, into the run's `drawings/`.
     """
+    name = name.replace("\\", "/").removeprefix("runs/").removesuffix("/")  # as a shell completes it
+    if predictions:
+        check_replaceable(Path(predictions), Origin(workspace).files())
     loaded = open_run(workspace, name, code)
     results = loaded.score(split, protocol, Path(predictions) if predictions else None)
     stem = "-".join([split, *[protocol] * (protocol != "vg"), *_variant(workspace, loaded)])

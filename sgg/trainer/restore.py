@@ -37,7 +37,7 @@ def load_recipe(run: Run, code_folder: Path, named: Collection[str], train: Trai
             raise UserError(f"{run.folder} runs the code of {name}; if you trust it, name it with --code {name}")
     for name, found in user_code.fingerprints(own, code_folder).items():
         if run.info.code.get(name, found) != found:
-            raise UserError(f"the source of {name} has changed since {run.folder} was trained; run `sgg train`")
+            raise UserError(f"the source of {name} has changed since {run.folder} was trained; {run.retraining}")
     return Recipe.of(train, code_folder)
 
 
@@ -61,7 +61,7 @@ class LoadedRun:
         index = open_index(workspace, run.info.index_name) if run.info.index_name else None
         if run.info.annotations != self.prepared.digest or run.info.index != (index and index.digest):
             what = "annotations" if run.info.annotations != self.prepared.digest else "features"
-            raise UserError(f"the {what} have changed since {run.folder} was trained; run `sgg train`")
+            raise UserError(f"the {what} have changed since {run.folder} was trained; {run.retraining}")
         self.offsets_only = workspace.settings.eval.logits == "offsets"
         if self.offsets_only and not any(overrides(module.type, Module, "offset") for module in recipe.modules):
             raise UserError(f"eval.logits is offsets, but no module of {run.folder} gives one")

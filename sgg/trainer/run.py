@@ -70,7 +70,9 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> "Run":
         if not cls.exists(folder):
-            raise UserError(f"{folder} holds no finished run; `sgg train` makes one")
+            meant = Path("runs", folder)
+            fix = f"did you mean {meant}?" if cls.exists(meant) else "`sgg train` makes one"
+            raise UserError(f"{folder} holds no finished run; {fix}")
         folder = surviving(folder)
         path = folder / "model" / "run.json"
         if (values := unseal(path.read_bytes())) is None:
@@ -86,6 +88,15 @@ class Run:
             temporary.write_bytes(weights)
         values = info.model_dump(mode="json") | {"weights": digest(weights), "priors": priors.digest}
         write_json(folder / "model" / "run.json", seal(values))
+
+    @property
+    def retraining(self) -> str:
+        """The advice for a run whose inputs have changed."""
+        if self.folder.parent.name == CELLS:
+            return "run its study again"
+        if self.folder.name == MAIN:
+            return "run `sgg train`"
+        return f"run `sgg train --name {self.folder.name} --force` with its settings"
 
     @cached_property
     def priors(self) -> Priors:

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from transformers import BertConfig, BertModel
 
 from sgg.config import StatsSettings
 from sgg.errors import UserError
@@ -73,3 +74,14 @@ def test_a_changed_file_in_a_text_encoders_folder_is_noticed(small):
         found.append(word_file_digest(workspace))
     assert found[0] == found[2] != found[1]
     assert word_file_digest(small.override({"stats.words": "hf:some/model"})) is None
+
+
+def test_an_encoder_without_its_vocabulary_or_with_cut_weights_is_refused(small):
+    config = BertConfig(vocab_size=9, hidden_size=4, num_hidden_layers=1, num_attention_heads=1, intermediate_size=4)
+    BertModel(config).save_pretrained(small.folder / "encoder")
+    workspace = small.override({"stats.words": "hf:encoder"})
+    with pytest.raises(UserError, match="has no vocabulary"):
+        label_vectors(workspace, [BACKGROUND, "dog", "cat"])
+    (small.folder / "encoder" / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(UserError, match="cannot be loaded"):
+        label_vectors(workspace, [BACKGROUND, "dog", "cat"])
