@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-NAMES = ("prepare", "evaluator", "full_size", "sgdet", "scaling", "commands", "demo", "gpu")
+NAMES = ("prepare", "evaluator", "full_size", "sgdet", "scaling", "large_cache", "commands", "demo", "accuracy", "gpu")
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):
@@ -15,4 +15,4 @@ if __name__ == "__main__":
         with TemporaryDirectory() as scratch:
             figures = import_module(f"benchmarks.{name}").run(Path(scratch))
             for key, value in figures.items() if isinstance(figures, dict) else figures:
-                print(f"{key:<72} {value:>12,.{5 if value < 1 else 2}f}", flush=True)
+                print(f"{key:<72} {value:>12,.{5 if abs(value) < 1 else 2}f}", flush=True)

@@ -21,7 +21,7 @@ def build(scratch: Path) -> Figures:
     yield from stock.items()
     settings = write_dataset(scratch / "photos", random_scenes(SPLITS))
     settings |= {"extract.detector": f"detectron2:{scratch}/x101/x101.yaml", "extract.backbone": None}
-    settings |= {"extract.weights": f"{scratch}/x101/x101.pth", "train.width": 512, "train.steps": 150}
+    settings |= {"extract.weights": f"{scratch}/x101/x101.pth", "train.width": 512, "train.steps": 400}
     folder = sgg.init(scratch / "workspace", overrides=settings).folder
     yield from timed(folder, "sgg prepare").figures("sgg prepare")
 

@@ -91,7 +91,7 @@ def _seconds(work: Callable[[], object], device: torch.device, repeats: int) -> 
 
 
 @torch.inference_mode()
-def run(scratch: Path, device: torch.device | str = "cpu", repeats: int = 3) -> dict[str, float]:
+def run(scratch: Path, device: torch.device | str = "cpu", repeats: int = 7) -> dict[str, float]:
     """Seconds an image, and the cosines of sgg's stored rows to the stock float32 features.
 
     The backbones take one image at a time and compute every level. `extractor_seconds` covers decoding, batching,
