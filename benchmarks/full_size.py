@@ -3,6 +3,8 @@
 import time
 from pathlib import Path
 
+import numpy as np
+
 import sgg
 from benchmarks import x101
 from benchmarks.generated import VG150_SHAPE, random_scenes
@@ -13,6 +15,8 @@ from sgg.trainer.job import Job
 SPLITS = (57_723, 500, 30_946)
 """VG150's training split and total. Validation is smaller, because every timed run ends with it."""
 HEADS = ("transformer", "motifs", "imp", "grcnn", "bgnn", "product")
+ROUNDS = 3
+"""Training is bound by memory, whose speed varies on a shared machine, so its figures are medians."""
 
 
 def build(scratch: Path) -> Figures:
@@ -21,7 +25,7 @@ def build(scratch: Path) -> Figures:
     yield from stock.items()
     settings = write_dataset(scratch / "photos", random_scenes(SPLITS))
     settings |= {"extract.detector": f"detectron2:{scratch}/x101/x101.yaml", "extract.backbone": None}
-    settings |= {"extract.weights": f"{scratch}/x101/x101.pth", "train.width": 512, "train.steps": 400}
+    settings |= {"extract.weights": f"{scratch}/x101/x101.pth", "train.width": 512, "train.steps": 250}
     folder = sgg.init(scratch / "workspace", overrides=settings).folder
     yield from timed(folder, "sgg prepare").figures("sgg prepare")
 
@@ -49,26 +53,36 @@ def reading(folder: Path) -> Figures:
     yield "reading, sampling and packing, warm: images/s", 16 * len(steps) / (time.perf_counter() - start)
 
 
+def _train(folder: Path, options: str) -> tuple[float, float]:
+    """Images a second, and gigabytes."""
+    memory = timed(folder, f"sgg train {options}").gigabytes
+    return training_rate(folder), memory
+
+
 def training(folder: Path, stock: dict[str, float]) -> Figures:
-    for head in HEADS:
-        memory, rate = timed(folder, f"sgg train -S train.head={head}").gigabytes, training_rate(folder)
-        yield f"{head}: images/s", rate
+    rounds = np.array([[_train(folder, f"-S train.head={head}") for head in HEADS] for _ in range(ROUNDS)])
+    for head, (rates, memory) in zip(HEADS, rounds.transpose(1, 2, 0), strict=True):
+        yield f"{head}: images/s", (rate := np.median(rates))
+        yield "  least", rates.min()
+        yield "  most", rates.max()
         yield "  over the stock backbone", rate * stock["stock_backbone_seconds"]
         yield "  over the tuned backbone", rate * stock["tuned_backbone_seconds"]
-        yield "  GB", memory
+        yield "  GB", memory.max()
 
 
 def modules(folder: Path) -> Figures:
     """The codewords start once in a run, so a short run's time is taken off a longer one's."""
-    step = {}
-    for name in ("[]", "[lam,lcm,eem]", "[scene,transfer,calibration]"):
-        seconds = []
-        for steps in (10, 110):
-            timed(folder, f"sgg train -S train.modules={name} -S train.steps={steps}")
-            seconds.append(16 * steps / training_rate(folder))
-        step[name] = (seconds[1] - seconds[0]) / 100
-        yield f"transformer with {name}: step, over the step with none", step[name] / step["[]"]
-        yield "  seconds spent once", seconds[0] - 10 * step[name]
+
+    def seconds(name: str, steps: int) -> float:
+        return 16 * steps / _train(folder, f"-S train.modules={name} -S train.steps={steps}")[0]
+
+    names = "[]", "[lam,lcm,eem]", "[scene,transfer,calibration]"
+    rounds = [[(seconds(name, 10), seconds(name, 110)) for name in names] for _ in range(ROUNDS)]
+    short, long = np.median(rounds, axis=0).T
+    steps = (long - short) / 100
+    for name, step, start in zip(names[1:], steps[1:], short[1:], strict=True):
+        yield f"transformer with {name}: step, over the step with none", step / steps[0]
+        yield "  seconds spent once", start - 10 * step
 
 
 def run(scratch: Path) -> Figures:

@@ -7,7 +7,7 @@ from benchmarks.full_size import HEADS
 from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
 from benchmarks.timing import Figures, forget, timed, training_rate
 
-SPLITS = (192, 4, 128)
+SPLITS = (192, 4, 256)
 SETTINGS = {"extract": {"detector": "hf:generated", "backbone": None}, "train.width": 512}
 
 
