@@ -50,11 +50,11 @@ class Index:
         if (entries < 0).any():
             raise UserError(f"{store.location} lacks {(entries < 0).sum():,} images; run `sgg extract` again")
         part_of = np.repeat(np.arange(len(parts), dtype=np.int32), [len(part.keys) for part in parts])
-        starts = np.concatenate([np.cumsum(part.counts, 0, dtype=np.uint32) - part.counts for part in parts])
-        counts = np.concatenate([part.counts for part in parts])
+        starts = np.concatenate([np.cumsum(part.counts, 0, dtype=np.uint32) - part.counts for part in parts])[entries]
+        counts = np.concatenate([part.counts for part in parts])[entries]
         names = np.array([part.location.name for part in parts])
         fingerprint = digest(store.location.name, keys)
-        return cls(name, store, info, fingerprint, names, part_of[entries], starts[entries], counts[entries])
+        return cls(name, store, info, fingerprint, names, part_of[entries], starts, counts)
 
     def save(self, workspace: Workspace) -> None:
         file, location = io.BytesIO(), _location(workspace, self.name)

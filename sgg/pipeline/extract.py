@@ -45,12 +45,24 @@ def extract(workspace: Workspace) -> Extraction:
         write_json(summary, {"format": FORMAT, "store": None})
         return Extraction(None)
 
-    weights = fingerprint(workspace)
+    extraction, indexes = _complete_store(workspace, prepared)
+    for index in indexes.values():
+        index.save(workspace)
+    digests = {kind: index.digest for kind, index in indexes.items()}
+    write_json(summary, {"format": FORMAT, "store": indexes["annotated"].store.location.name, **digests})
+    return extraction
+
+
+def _keys(workspace: Workspace, prepared: Prepared) -> plan.Keys:
     photos = plan.hash_photos(workspace, prepared)
     if shared := plan.shared_photos(prepared.scenes, photos):
         say(f"{len(shared):,} photos occur in two splits, such as {shared[0][0]} and {shared[0][1]}")
-    keys = plan.image_keys(prepared, photos, settings)
-    store = Store.named_by(Location.of_cache(workspace), weights, settings)
+    return plan.image_keys(prepared, photos, workspace.settings.extract)
+
+
+def _complete_store(workspace: Workspace, prepared: Prepared) -> tuple[Extraction, dict[BoxKind, Index]]:
+    weights, keys = fingerprint(workspace), _keys(workspace, prepared)
+    store = Store.named_by(Location.of_cache(workspace), weights, workspace.settings.extract)
     info, survey, computed = store.info(), store.survey(workspace.memos), 0
     if info is None or survey.damaged or np.any(list(plan.pending(keys, keys_of(survey.parts)).values())):
         with exclusive(store.location.local or workspace.memos / store.location.name):
@@ -60,19 +72,18 @@ def extract(workspace: Workspace) -> Extraction:
                 say(f"The part {part} is damaged; computing its images again")
             wanted = plan.pending(keys, keys_of(survey.parts))
             computed = int(np.any(list(wanted.values()), axis=0).sum())
+            del survey  # it holds every key of the store
             info, written = _compute(workspace, prepared, weights, store, keys, wanted)
             survey = store.survey(workspace.memos, trusted=written)
             _remove_unfinished(survey)
             for part in survey.damaged:
                 part.remove()
 
-    digests = {}
-    for kind, own in keys.items():
-        index = Index.build(index_name(workspace, prepared, kind), store, info, survey.parts, own)
-        index.save(workspace)
-        digests[kind] = index.digest
-    write_json(summary, {"format": FORMAT, "store": store.location.name, **digests})
-    return Extraction(store.location.url, computed, len(photos) - computed, survey.size)
+    indexes = {
+        kind: Index.build(index_name(workspace, prepared, kind), store, info, survey.parts, own)
+        for kind, own in keys.items()
+    }
+    return Extraction(store.location.url, computed, len(prepared.scenes) - computed, survey.size), indexes
 
 
 def _remove_unfinished(survey: Survey) -> None:
