@@ -13,9 +13,11 @@ from benchmarks.full_size import HEADS
 from benchmarks.timing import Figures
 from sgg.evaluation.results import Results
 from sgg.studies.intervals import compare
-from sgg.trainer import attention, onednn_linear, recurrent
-from sgg.trainer.batch import Room
-from sgg.trainer.dropout import Dropout
+from sgg.trainer.data.batch import PaddedShape
+from sgg.trainer.layers import attention
+from sgg.trainer.layers import linear as onednn_linear
+from sgg.trainer.layers import recurrence as recurrent
+from sgg.trainer.layers.dropout import Dropout
 
 SEEDS = range(3)
 PLAIN_SETTINGS = {"extract.precision": "float32", "extract.dtype": "float16", "train.precision": "float32"}
@@ -24,7 +26,7 @@ PLAIN_CODE = (
     (recurrent, "packed_states", recurrent.slotted_states),
     (onednn_linear, "_LARGE_LAYER", math.inf),
     (Dropout, "forward", nn.Dropout.forward),
-    (Room, "for_cpu", lambda room: room),
+    (PaddedShape, "for_cpu", lambda room: room),
 )
 
 

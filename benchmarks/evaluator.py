@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sgg import ragged
-from sgg.config import Task
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.ranking import Prediction
-from sgg.scenes import SPLITS, Scenes, Vocabulary
+from sgg.settings.sections import Task
+from sgg.structures import ragged
+from sgg.structures.scenes import SPLITS, Scenes, Vocabulary
 
 IMAGES, BOXES, TRIPLES, CLASSES, PREDICATES = 2000, 12, 7, 151, 51
 TENSORS = 64  # distinct score tensors: too many for a processor's cache at 80 boxes

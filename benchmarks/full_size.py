@@ -10,7 +10,7 @@ from benchmarks import x101
 from benchmarks.generated import VG150_SHAPE, random_scenes
 from benchmarks.staged import fill_cache, write_dataset
 from benchmarks.timing import Figures, forget, timed, training_rate
-from sgg.trainer.job import Job
+from sgg.trainer.engine.job import Job
 
 SPLITS = (57_723, 500, 30_946)
 """VG150's training split and total. Validation is smaller, because every timed run ends with it."""

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 import yaml
 
-from sgg import boxes, ragged
 from sgg.cache.features import NO_ROWS, Features, FeatureShape
 from sgg.cache.index import Index, index_name
 from sgg.cache.location import Location
@@ -16,10 +15,11 @@ from sgg.cache.parts import write_part
 from sgg.cache.rows import pack
 from sgg.cache.store import FEATURE_SETTINGS, Store, StoreInfo
 from sgg.datasets.prepared import load_prepared, save_prepared
-from sgg.params import merge
 from sgg.pipeline import plan
 from sgg.pipeline.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
-from sgg.scenes import BACKGROUND, Scene, Scenes, Vocabulary
+from sgg.settings.overrides import merge
+from sgg.structures import boxes, ragged
+from sgg.structures.scenes import BACKGROUND, Scene, Scenes, Vocabulary
 from sgg.workspace import Workspace
 
 VG150_SPLITS = (57_723, 5_000, 26_446)
@@ -110,7 +110,7 @@ def write_cache(
             if "detected" in keys:
                 entries[keys["detected"][image].decode()] = maker.detected(scenes[image], scenes.splits[image] == 0)
         written.add(write_part(store.parts, entries, settings.compressor))
-    parts = store.survey(workspace.memos, trusted=written).parts
+    parts = store.scan(workspace.memos, trusted=written).parts
     for kind, own in keys.items():
         Index.build(index_name(workspace, prepared, kind), store, info, parts, own).save(workspace)
     return store

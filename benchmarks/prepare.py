@@ -6,9 +6,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from sgg import ragged
 from sgg.datasets.prepare import prepare
-from sgg.outputs import write_json
+from sgg.files.atomic import write_json
+from sgg.structures import ragged
 from sgg.workspace import PARAMS, Workspace
 
 IMAGES, RELATED_IMAGES, BOXES, RELATIONS = 108_073, 89_169, 1_145_398, 622_705

@@ -9,10 +9,10 @@ from benchmarks.generated import SIZE, write_cache
 from benchmarks.x101 import picture
 from sgg.cache.features import FeatureShape, Precision
 from sgg.datasets.prepared import load_prepared
-from sgg.pipeline.plan import hash_photos
+from sgg.pipeline.plan import hash_images
 from sgg.pipeline.weights import fingerprint
-from sgg.records import to_record, write_records
-from sgg.scenes import SPLITS, Scenes
+from sgg.structures.records import to_record, write_records
+from sgg.structures.scenes import SPLITS, Scenes
 
 _LINKS = 10_000
 
@@ -33,9 +33,9 @@ def write_dataset(folder: Path, scenes: Scenes) -> dict[str, Any]:
 def fill_cache(folder: Path, shape: FeatureShape, precision: Precision = "float32") -> int:
     """Random features under the true keys, less the smallest part. Returns the images left for `sgg extract`."""
     workspace = sgg.Workspace.open(folder)
-    photos = hash_photos(workspace, load_prepared(workspace))
+    photos = hash_images(workspace, load_prepared(workspace))
     store = write_cache(workspace, shape, photos=photos, weights=fingerprint(workspace))
     store.create(store.info().model_copy(update={"precision": precision}))
-    part = min(store.survey(workspace.memos).parts, key=lambda part: len(part.keys))
+    part = min(store.scan(workspace.memos).parts, key=lambda part: len(part.keys))
     part.location.remove()
     return len(part.keys)

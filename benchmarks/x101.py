@@ -13,8 +13,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sgg.cache.rows import unpack
-from sgg.config import ExtractSettings
-from sgg.params import merge
 from sgg.pipeline.extractor import Extracted, Extractor, Request
 from sgg.pipeline.pairs import all_pairs, distinct_unions
 from sgg.pipeline.pixels import Pixels
@@ -22,6 +20,8 @@ from sgg.pipeline.pooling import SummedAreas
 from sgg.pipeline.precision import cosines
 from sgg.pipeline.quiet import quiet
 from sgg.pipeline.rcnn.config import find_config, for_inference, read_config
+from sgg.settings.overrides import merge
+from sgg.settings.sections import ExtractSettings
 
 with quiet():
     from detectron2.layers import FrozenBatchNorm2d

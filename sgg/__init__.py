@@ -18,11 +18,11 @@ _HOMES = {
     "inspect": "inspection",
     "Predictor": "prediction.predictor",
     "predict_photos": "prediction.files",
-    "Section": "config",
-    "Head": "trainer.components",
-    "HeadOutput": "trainer.components",
-    "Module": "trainer.components",
-    "Debias": "trainer.components",
+    "Section": "settings.sections",
+    "Head": "trainer.interface.components",
+    "HeadOutput": "trainer.interface.components",
+    "Module": "trainer.interface.components",
+    "Debias": "trainer.interface.components",
 }
 __all__ = list(_HOMES)
 

@@ -32,7 +32,7 @@ Code = Annotated[list[str] | None, Option(metavar="MODULE:CLASS", help="Let the 
 
 
 def _workspace(assignments: Sequence[str] | None) -> "Workspace":
-    from sgg.params import parse_overrides
+    from sgg.settings.overrides import parse_overrides
     from sgg.workspace import Workspace
 
     return Workspace.open(".", parse_overrides(assignments or []))
@@ -47,8 +47,8 @@ def init(
     overrides: Overrides = None,
 ) -> None:
     """Make a workspace under git and DVC. With no preset, it runs the demo."""
-    from sgg.params import parse_overrides
     from sgg.scaffold.init import init
+    from sgg.settings.overrides import parse_overrides
 
     workspace = init(folder, preset or [], parse_overrides(overrides or []))
     print(f"Made {workspace.folder}. Its settings are in params.yaml; run `dvc repro` there.")
@@ -73,10 +73,10 @@ def stamp() -> None:
 @app.command()
 def fit_detector(overrides: Overrides = None) -> None:
     """Train or fine-tune a Detectron2 R-CNN on the training split, into detector/."""
+    from sgg.evaluation.display import show_metrics
     from sgg.pipeline.fit import fit_detector
-    from sgg.terminal import show_figures
 
-    show_figures(fit_detector(_workspace(overrides)), "The detector, on the val split")
+    show_metrics(fit_detector(_workspace(overrides)), "The detector, on the val split")
     print("To use it: extract.detector=detectron2:detector/config.yaml and extract.weights=detector/model.pth")
 
 
@@ -94,9 +94,9 @@ def stats(
     overrides: Overrides = None,
 ) -> None:
     """Compute predicate priors, label vectors and codewords into priors/."""
+    from sgg.evaluation.display import show_table
     from sgg.stats.compute import compute_stats
     from sgg.stats.summary import pair_table, predicate_table
-    from sgg.terminal import show_table
 
     priors = compute_stats(_workspace(overrides), reuse=pair is not None)
     if pair:
@@ -133,7 +133,7 @@ def evaluate(
     overrides: Overrides = None,
 ) -> None:
     """Score a run. -S train.debias=tde or logit-adjust switches these without retraining."""
-    from sgg.terminal import show_results
+    from sgg.evaluation.display import show_results
     from sgg.trainer.evaluate import evaluate
 
     given = {"eval.ks": k, "eval.zero_shot": zero_shot and str(zero_shot)}
@@ -152,9 +152,9 @@ def score(
     as_json: Json = False,
 ) -> None:
     """Score any model's predictions. Needs no workspace."""
+    from sgg.evaluation.display import show_results
     from sgg.evaluation.keys import KS
     from sgg.evaluation.score import score
-    from sgg.terminal import show_results
 
     results = score(truth, predictions, task, k or KS, zero_shot)
     show_results(results, f"{predictions.name}: {results.split} split, {task}, vg protocol", as_json)
@@ -174,9 +174,9 @@ def ablate(
 
     Built-in studies: landmark-1 to landmark-4, landmark-mu, long-tail-1 to long-tail-3, fidelity and demo.
     """
+    from sgg.evaluation.display import show_table
     from sgg.studies.ablate import ablate, estimate
     from sgg.studies.study import parse_grid
-    from sgg.terminal import show_table
 
     workspace, axes = _workspace(overrides), parse_grid(grid or [])
     if dry_run:
@@ -223,8 +223,8 @@ def inspect(
     overrides: Overrides = None,
 ) -> None:
     """Show the dataset, the caches and the runs: contents, sizes and health."""
+    from sgg.evaluation.display import show_table
     from sgg.inspection import inspect
-    from sgg.terminal import show_table
 
     found = inspect(_workspace(overrides), verify)
     for caption, table in found.tables.items():

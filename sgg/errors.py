@@ -1,4 +1,4 @@
-"""The error that means a user's mistake. Any other exception is a bug in sgg."""
+"""The error that means a user's mistake, and the limits past which input is refused. Any other exception is a bug."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -24,3 +24,22 @@ def check_format(found: object, supported: int, what: object) -> None:
     """Refuse stored data whose format version this release does not read."""
     if found != supported:
         raise UserError(f"{what} has format version {found}, and this sgg reads version {supported}; upgrade sgg")
+
+
+MAX_BOXES = 300
+"""Boxes in one image. Work grows with their square."""
+
+MAX_CLASSES = 20_000
+MAX_PREDICATES = 2_000
+
+MAX_PIXELS = 100_000_000
+"""Pixels in one photo."""
+
+MAX_LINE_BYTES = 64 * 2**20
+"""One line of a scenes, predictions or word-vector file."""
+
+MAX_YAML_BYTES = 2**20
+"""A settings or study file."""
+
+MAX_CELLS = 10_000
+"""Rows times seeds in a study."""

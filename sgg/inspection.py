@@ -13,7 +13,7 @@ from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.evaluation.ceiling import recall_ceiling
 from sgg.stats.priors import FILE, Priors, load_priors
-from sgg.trainer.run import Run
+from sgg.trainer.runs.folder import Run
 from sgg.workspace import Workspace
 
 
@@ -68,12 +68,12 @@ def _dataset(prepared: Prepared, found: Inspection) -> None:
 def _stores(workspace: Workspace, index: Index | None, verify: bool, found: Inspection) -> None:
     rows, cache = [], Location.of_cache(workspace)
     for store in Store.all_in(cache):
-        info, survey = store.info(), store.survey(workspace.memos, verify=verify)
+        info, scan = store.info(), store.scan(workspace.memos, verify=verify)
         in_use = index is not None and index.store == store
-        lost = set(index.parts.tolist()) - {part.location.name for part in survey.parts} if index and in_use else set()
-        damaged = sorted(lost | {part.name for part in survey.damaged})
+        lost = set(index.parts.tolist()) - {part.location.name for part in scan.parts} if index and in_use else set()
+        damaged = sorted(lost | {part.name for part in scan.damaged})
         found.damage.extend(f"The part {store.parts / name} is damaged; `sgg extract` mends it" for name in damaged)
-        if info is None and survey.parts:
+        if info is None and scan.parts:
             found.damage.append(f"{store.location}/store.json is damaged; `sgg extract` mends it")
         rows.append(
             {
@@ -81,9 +81,9 @@ def _stores(workspace: Workspace, index: Index | None, verify: bool, found: Insp
                 "features": info
                 and f"{info.shape.grid} x {info.shape.grid} x {info.shape.channels}, {info.settings['dtype']}",
                 "computed in": info and info.precision,
-                "entries": sum(len(part.keys) for part in survey.parts),
-                "parts": len(survey.parts),
-                "size": decimal(survey.size),
+                "entries": sum(len(part.keys) for part in scan.parts),
+                "parts": len(scan.parts),
+                "size": decimal(scan.size),
                 "health": f"{len(damaged)} damaged" if damaged else "verified" if verify else "intact",
             }
         )

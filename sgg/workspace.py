@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from sgg.config import Settings
 from sgg.errors import UserError
-from sgg.fingerprints import digest, file_digests
-from sgg.params import flatten, merge, read_yaml, validate
+from sgg.files.fingerprints import digest, file_digests
+from sgg.settings.overrides import flatten, merge, read_yaml, validate
+from sgg.settings.sections import Settings
 
 PARAMS = "params.yaml"
 FOLDER_NAME = r"\w[\w.+=,-]{0,99}"

@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 from sgg.cli import main
-from sgg.params import merge, read_yaml
+from sgg.settings.overrides import merge, read_yaml
 from sgg.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]

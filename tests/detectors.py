@@ -6,8 +6,8 @@ import pytest
 import torch
 import yaml
 
-from sgg.params import merge
 from sgg.pipeline.rcnn.config import find_config, read_config
+from sgg.settings.overrides import merge
 
 CLASSES = ["cat", "dog", "mat"]
 

@@ -6,8 +6,8 @@ import torch
 from benchmarks.generated import make_workspace, random_scenes, write_cache
 from sgg.cache.features import FeatureShape
 from sgg.stats.compute import compute_stats
-from sgg.trainer.inference import predict_images
-from sgg.trainer.job import Job
+from sgg.trainer.engine.inference import predict_images
+from sgg.trainer.engine.job import Job
 
 SHAPE = FeatureShape(roi=12, channels=6, grid=2, logits=7, class_boxes=True)
 SETTINGS = {
@@ -31,7 +31,7 @@ def scenes():
 
 def build(folder, own_scenes=None, settings=None, shape=SHAPE, paint=None):
     workspace = make_workspace(folder, own_scenes or scenes(), SETTINGS | (settings or {}), dimensions=20)
-    if workspace.settings.extract.reads_photos:
+    if workspace.settings.extract.reads_images:
         write_cache(workspace, shape, paint)
     compute_stats(workspace)
     return workspace

@@ -6,8 +6,8 @@ import pytest
 import typer
 
 from sgg.cli import app
-from sgg.config import Settings
-from sgg.params import flatten, read_yaml
+from sgg.settings.overrides import flatten, read_yaml
+from sgg.settings.sections import Settings
 from tests.commands import ROOT, sgg
 from tests.manual import blocks, commands
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import sgg
-from sgg.boxes import iou
 from sgg.cache.reader import Reader
 from sgg.datasets.prepared import load_prepared
 from sgg.evaluation.ceiling import recall_ceiling
+from sgg.structures.boxes import iou
 from tests.cache.extraction import files_under, flip_bit, index_of
 from tests.small import build
 

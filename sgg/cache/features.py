@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from sgg.scenes import Vocabulary, normal_name
+from sgg.structures.scenes import Vocabulary, normal_name
 
 Precision = Literal["float32", "bfloat16", "float16"]
 

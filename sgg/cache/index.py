@@ -9,11 +9,11 @@ import numpy as np
 from sgg.cache.location import Location
 from sgg.cache.parts import Part
 from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, FORMAT, SOURCE_SETTINGS, Store, StoreInfo
-from sgg.config import BoxKind
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError, check_format
-from sgg.fingerprints import DIGESTS, checked_arrays, digest, find
-from sgg.scenes import SPLITS
+from sgg.files.fingerprints import DIGESTS, checked_arrays, digest, find
+from sgg.settings.sections import BoxKind
+from sgg.structures.scenes import SPLITS
 from sgg.workspace import Workspace
 
 _SAVED = ("digest", "parts", "part_of", "starts", "counts")
@@ -82,7 +82,7 @@ def load_index(workspace: Workspace, prepared: Prepared, kind: BoxKind = "annota
     """The index for the workspace's boxes and settings; None in the mode with no photos."""
     return (
         open_index(workspace, index_name(workspace, prepared, kind))
-        if workspace.settings.extract.reads_photos
+        if workspace.settings.extract.reads_images
         else None
     )
 

@@ -11,8 +11,8 @@ import fsspec
 import orjson
 
 from sgg.errors import UserError
-from sgg.fingerprints import seal, unseal
-from sgg.outputs import replacing, to_json
+from sgg.files.atomic import replacing, to_json
+from sgg.files.fingerprints import read_checksummed, with_checksum
 from sgg.workspace import Workspace
 
 _S3 = "s3://"
@@ -110,9 +110,9 @@ class Location:
         with self._filesystem() as fs:
             fs.rm(self.url, recursive=True)
 
-    def write_sealed(self, values: dict[str, Any], indent: bool = False) -> None:
-        self.replace((to_json if indent else orjson.dumps)(seal(values)))
+    def write_checksummed(self, values: dict[str, Any], indent: bool = False) -> None:
+        self.replace((to_json if indent else orjson.dumps)(with_checksum(values)))
 
-    def read_sealed(self) -> dict[str, Any] | None:
+    def read_checksummed(self) -> dict[str, Any] | None:
         """None if the file is missing or damaged."""
-        return unseal(self.read() or b"")
+        return read_checksummed(self.read() or b"")

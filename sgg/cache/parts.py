@@ -10,7 +10,7 @@ import numpy as np
 
 from sgg.cache.features import Features
 from sgg.cache.location import Location
-from sgg.fingerprints import DIGESTS, digest
+from sgg.files.fingerprints import DIGESTS, digest
 
 MANIFEST = "manifest.json"
 
@@ -32,7 +32,7 @@ class Part:
     @classmethod
     def open(cls, location: Location) -> "Part | None":
         """None without an intact manifest."""
-        manifest = (location / MANIFEST).read_sealed()
+        manifest = (location / MANIFEST).read_checksummed()
         if manifest is None:
             return None
         counts = np.array([manifest["rows"][name] for name in Features._fields], np.uint32).T
@@ -54,7 +54,7 @@ def write_part(parts: Location, entries: Mapping[str, Features], compressor: str
             (location / name / path).write(data)
             files[f"{name}/{path}"] = digest(data)
     rows = {name: [len(getattr(entry, name)) for entry in entries.values()] for name in Features._fields}
-    (location / MANIFEST).write_sealed({"keys": list(entries), "rows": rows, "files": files})
+    (location / MANIFEST).write_checksummed({"keys": list(entries), "rows": rows, "files": files})
     return location.name
 
 

@@ -12,11 +12,11 @@ from pydantic import BaseModel
 from sgg.cache.features import FeatureShape, Precision
 from sgg.cache.location import Location
 from sgg.cache.parts import MANIFEST, Part
-from sgg.config import ExtractSettings
 from sgg.console import progress
 from sgg.errors import check_format
-from sgg.fingerprints import digest
-from sgg.outputs import write_json
+from sgg.files.atomic import write_json
+from sgg.files.fingerprints import digest
+from sgg.settings.sections import ExtractSettings
 
 FORMAT = 1
 
@@ -40,7 +40,7 @@ class StoreInfo(BaseModel):
     """A detectron2: detector's config, whole, so that a run can predict with only the weight file."""
 
 
-class Survey(NamedTuple):
+class Scan(NamedTuple):
     parts: list[Part]
     damaged: list[Location]
     unfinished: list[Location]
@@ -64,16 +64,16 @@ class Store:
         return self.location / "parts"
 
     def info(self) -> StoreInfo | None:
-        values = (self.location / "store.json").read_sealed()
+        values = (self.location / "store.json").read_checksummed()
         if values is None:
             return None
         check_format(values.get("format"), FORMAT, self.location)
         return StoreInfo.model_validate(values)
 
     def create(self, info: StoreInfo) -> None:
-        (self.location / "store.json").write_sealed(info.model_dump(mode="json"), indent=True)
+        (self.location / "store.json").write_checksummed(info.model_dump(mode="json"), indent=True)
 
-    def survey(self, memos: Path, trusted: Collection[str] = (), verify: bool = False) -> Survey:
+    def scan(self, memos: Path, trusted: Collection[str] = (), verify: bool = False) -> Scan:
         """Sort the parts by health.
 
         A part is read in full if its files' sizes or times are not those last found intact, or with `verify`.
@@ -89,21 +89,21 @@ class Store:
         with suppress(OSError, orjson.JSONDecodeError):
             known = set(orjson.loads(memo.read_bytes()))
         size = sum(size for listing in listings.values() for size, _ in listing.values())
-        survey, intact = Survey([], [], [], size), set()
+        scan, intact = Scan([], [], [], size), set()
         with progress("Checking", len(listings), "parts", keep=False) as advance:
             for name, listing in sorted(listings.items()):
                 part, stamp = Part.open(self.parts / name), digest(listing)
                 if part is None and f"{name}/{MANIFEST}" not in listing:
-                    survey.unfinished.append(self.parts / name)
+                    scan.unfinished.append(self.parts / name)
                 elif part and (name in trusted or (stamp in known and not verify) or part.is_intact()):
-                    survey.parts.append(part)
+                    scan.parts.append(part)
                     intact.add(stamp)
                 else:
-                    survey.damaged.append(self.parts / name)
+                    scan.damaged.append(self.parts / name)
                 advance(1)
         if intact != known:
             write_json(memo, sorted(intact))
-        return survey
+        return scan
 
 
 def _modified(info: dict[str, Any]) -> str:

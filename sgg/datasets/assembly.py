@@ -7,12 +7,12 @@ from itertools import count
 
 import numpy as np
 
-from sgg import ragged
 from sgg.datasets.changes import Changes
 from sgg.datasets.splits import split_number
 from sgg.errors import UserError
-from sgg.records import Record
-from sgg.scenes import BACKGROUND, Scenes, Vocabulary, normal_name
+from sgg.structures import ragged
+from sgg.structures.records import Record
+from sgg.structures.scenes import BACKGROUND, Scenes, Vocabulary, normal_name
 
 
 def to_scenes(

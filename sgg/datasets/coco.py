@@ -10,7 +10,7 @@ from sgg.datasets.changes import Changes
 from sgg.datasets.json_files import Box, read_json
 from sgg.datasets.reader import Annotations, Format, GraphBuilder, corners, main_files, required
 from sgg.errors import UserError
-from sgg.records import ImageName, Record, Side, Text
+from sgg.structures.records import ImageName, Record, Side, Text
 
 Entry = TypeVar("Entry", bound=Mapping[str, Any])
 Value = TypeVar("Value")

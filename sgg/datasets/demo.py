@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg.boxes import intersection
 from sgg.console import progress
 from sgg.datasets.demo_painting import BETWEEN, SHAPES, SIZE, Picture, paint
-from sgg.outputs import replacing
-from sgg.records import Record, write_records
+from sgg.files.atomic import replacing
+from sgg.structures.boxes import intersection
+from sgg.structures.records import Record, write_records
 
 FAMILIES: dict[str, tuple[str, ...]] = {
     "geometry": ("on", "in front of"),

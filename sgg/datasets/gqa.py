@@ -10,7 +10,7 @@ from sgg.datasets.changes import Changes
 from sgg.datasets.json_files import read_mapping
 from sgg.datasets.reader import Annotations, Format, GraphBuilder, corners, main_files, required
 from sgg.datasets.splits import split_in_name
-from sgg.records import Record, Side, Text
+from sgg.structures.records import Record, Side, Text
 
 
 class _Relation(TypedDict):

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from sgg.errors import UserError
-from sgg.records import LENIENT, ImageName
+from sgg.structures.records import LENIENT, ImageName
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from sgg.datasets.changes import Changes
 from sgg.datasets.reader import Annotations, Format, GraphBuilder, folder_of, main_files, required
 from sgg.datasets.splits import split_in_name
 from sgg.errors import UserError
-from sgg.records import Record
+from sgg.structures.records import Record
 
 _CORNERS = [f"{corner}{end}" for end in "12" for corner in ("XMin", "YMin", "XMax", "YMax")]
 _COLUMNS = ["ImageID", "LabelName1", "LabelName2", "RelationshipLabel", *_CORNERS]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sgg.datasets.formats import FORMATS
 from sgg.datasets.reader import Format
-from sgg.fingerprints import digest
+from sgg.files.fingerprints import digest
 from sgg.workspace import Workspace
 
 

@@ -13,9 +13,9 @@ from sgg.datasets.changes import Changes
 from sgg.datasets.origin import Origin
 from sgg.datasets.photo_search import PhotoSearch
 from sgg.errors import UserError
-from sgg.fingerprints import file_digest
-from sgg.photos import read_header
-from sgg.scenes import Scenes
+from sgg.files.fingerprints import file_digest
+from sgg.files.images import read_header
+from sgg.structures.scenes import Scenes
 
 _NOMINAL_SIDE = 1024
 _HEADERS_AT_ONCE = 256

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from sgg.datasets.reader import Format
-from sgg.fingerprints import DIGESTS, checked_arrays, digest, stamps
-from sgg.outputs import replacing
+from sgg.files.atomic import replacing
+from sgg.files.fingerprints import DIGESTS, checked_arrays, digest, stamps
 
 
 class PhotoSearch:

@@ -16,9 +16,9 @@ from sgg.datasets.prepared import DataFolder
 from sgg.datasets.splits import draw_splits
 from sgg.datasets.summary import OUTPUTS, SCENES, Counts, Summary
 from sgg.errors import UserError
-from sgg.outputs import exclusive
-from sgg.records import Record
-from sgg.scenes import Scenes, check_limits
+from sgg.files.atomic import exclusive
+from sgg.structures.records import Record
+from sgg.structures.scenes import Scenes, check_limits
 from sgg.workspace import Workspace
 
 _MEMO = ".photos.npz"

@@ -12,11 +12,11 @@ from sgg.datasets.changes import Changes
 from sgg.datasets.origin import Origin
 from sgg.datasets.summary import ARRAYS, OUTPUTS, SCENES, SUMMARY, VOCABULARY, Counts, Summary, read_summary
 from sgg.errors import UserError
-from sgg.fingerprints import file_digest
-from sgg.mapped import map_array
-from sgg.outputs import exclusive, replace_folder, replacing, write_json
-from sgg.records import Record, to_record, write_records
-from sgg.scenes import SPLITS, Scenes, Vocabulary
+from sgg.files.atomic import exclusive, replace_folder, replacing, write_json
+from sgg.files.fingerprints import file_digest
+from sgg.files.mapped import map_array
+from sgg.structures.records import Record, to_record, write_records
+from sgg.structures.scenes import SPLITS, Scenes, Vocabulary
 from sgg.workspace import Workspace
 
 
@@ -25,7 +25,7 @@ class Prepared:
     scenes: Scenes
     """With memory-mapped, read-only arrays."""
     digest: str
-    photos: Path
+    image_folder: Path
     """The folder that `Scenes.names` are relative to. It need not exist."""
     upright: bool
     """Whether boxes refer to the photos after their EXIF rotation."""

@@ -5,11 +5,11 @@ from itertools import compress
 
 import numpy as np
 
-from sgg import ragged
 from sgg.datasets.changes import Changes
 from sgg.datasets.splits import TRAIN
 from sgg.errors import UserError, suggestion
-from sgg.scenes import Scenes, normal_name
+from sgg.structures import ragged
+from sgg.structures.scenes import Scenes, normal_name
 
 
 def exclude_predicates(scenes: Scenes, names: list[str], changes: Changes) -> Scenes:
@@ -40,7 +40,7 @@ def keep_top_classes(scenes: Scenes, top: int | None, changes: Changes) -> Scene
     _note_dropped(f"Boxes dropped by data.top_classes ({top})", classes, scenes.labels[~kept], changes)
 
     owners = scenes.relation_images
-    ends = scenes.relation_ends
+    ends = scenes.relation_pairs
     whole = kept[ends].all(axis=1)
     changes.note_images("Relations dropped with those boxes", scenes.names, owners[~whole])
     new_rows = ragged.offsets(kept)

@@ -8,7 +8,7 @@ import numpy as np
 
 from sgg.datasets.changes import Changes
 from sgg.errors import UserError
-from sgg.records import ObjectRecord, Record, RelationRecord
+from sgg.structures.records import ObjectRecord, Record, RelationRecord
 
 
 @dataclass(frozen=True)

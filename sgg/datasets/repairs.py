@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgg import boxes, ragged
 from sgg.datasets.changes import Changes
 from sgg.errors import UserError
-from sgg.scenes import Scenes
+from sgg.structures import boxes, ragged
+from sgg.structures.scenes import Scenes
 
 
 def clip_boxes(scenes: Scenes, changes: Changes) -> Scenes:

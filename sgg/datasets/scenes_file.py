@@ -12,9 +12,9 @@ from sgg.datasets.reader import Annotations, Format, main_files, required
 from sgg.datasets.splits import TEST, TRAIN, UNSPLIT
 from sgg.datasets.summary import SCENES, SUMMARY, VOCABULARY, read_summary
 from sgg.errors import UserError
-from sgg.fingerprints import file_digest
-from sgg.records import read_records
-from sgg.scenes import Scenes, Vocabulary, check_limits
+from sgg.files.fingerprints import file_digest
+from sgg.structures.records import read_records
+from sgg.structures.scenes import Scenes, Vocabulary, check_limits
 
 
 def _files(source: Path) -> list[Path]:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from sgg.config import DataSettings
 from sgg.datasets.changes import Changes
 from sgg.errors import UserError, suggestion
-from sgg.scenes import SPLITS, Scenes
+from sgg.settings.sections import DataSettings
+from sgg.structures.scenes import SPLITS, Scenes
 
 TRAIN, VAL, TEST = range(len(SPLITS))
 UNSPLIT = -1

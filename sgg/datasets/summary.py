@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from sgg.datasets.changes import Change
 from sgg.errors import check_format
-from sgg.fingerprints import digest, seal, unseal
-from sgg.outputs import write_json
-from sgg.scenes import Scenes
+from sgg.files.atomic import write_json
+from sgg.files.fingerprints import digest, read_checksummed, with_checksum
+from sgg.structures.scenes import Scenes
 
 FORMAT_VERSION = 1
 SCENES, VOCABULARY, ARRAYS, SUMMARY = OUTPUTS = ("scenes.jsonl", "vocabulary.json", "arrays", "summary.json")
@@ -62,12 +62,12 @@ class Summary(BaseModel):
         return digest(self.model_dump())
 
     def write(self, path: Path) -> None:
-        write_json(path, seal(self.model_dump()))
+        write_json(path, with_checksum(self.model_dump()))
 
 
 def read_summary(path: Path) -> Summary | None:
     """None if it is missing, damaged or edited."""
-    if not path.is_file() or (values := unseal(path.read_bytes())) is None:
+    if not path.is_file() or (values := read_checksummed(path.read_bytes())) is None:
         return None
     check_format(values.get("format_version"), FORMAT_VERSION, path)
     return Summary.model_validate(values)

@@ -12,8 +12,8 @@ from sgg.datasets.reader import Annotations, Format, folder_of, main_files, requ
 from sgg.datasets.splits import TRAIN, VAL
 from sgg.datasets.visual_genome import IMAGE_DATA, PHOTO_FOLDERS, ImageData
 from sgg.errors import UserError
-from sgg.records import Record, Text
-from sgg.scenes import BACKGROUND, SPLITS, normal_name
+from sgg.structures.records import Record, Text
+from sgg.structures.scenes import BACKGROUND, SPLITS, normal_name
 
 _CORRUPT_IMAGES = {1592, 1722, 4616, 4617}
 """In `image_data.json`, but not in the HDF5 file."""

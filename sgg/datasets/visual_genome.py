@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from sgg.datasets.changes import Changes
 from sgg.datasets.json_files import read_list
 from sgg.datasets.reader import Annotations, Format, GraphBuilder, corners, folder_of, main_files, required
-from sgg.records import Record, Side
+from sgg.structures.records import Record, Side
 
 IMAGE_DATA = "image_data.json"
 PHOTO_FOLDERS = ("", "VG_100K", "VG_100K_2", "images", "images/VG_100K", "images/VG_100K_2", "images2/VG_100K_2")

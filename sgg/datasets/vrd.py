@@ -10,7 +10,7 @@ from sgg.datasets.json_files import Box, read_json, read_mapping
 from sgg.datasets.reader import Annotations, Format, GraphBuilder, folder_of, main_files, required
 from sgg.datasets.splits import split_in_name
 from sgg.errors import UserError
-from sgg.records import Record, Side, Text
+from sgg.structures.records import Record, Side, Text
 
 _ANNOTATIONS, _CLASSES, _PREDICATES = "annotations_*.json", "objects.json", "predicates.json"
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from sgg.boxes import matching_iou
 from sgg.drawing.panels import Actor, Edge, paint_graph, paint_photo
 from sgg.drawing.style import finish, heading, join, short
-from sgg.records import Record
+from sgg.structures.boxes import matching_iou
+from sgg.structures.records import Record
 
 MAX_TRIPLES = 60
 """Of a longer record only the first are drawn, and the caption says so."""

@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 from scipy.sparse.csgraph import connected_components
 
-from sgg.boxes import clip, intersection
 from sgg.drawing.layout import Slot, curve, lay_out, object_columns, route_of
 from sgg.drawing.style import EDGE, HIT, INK, LINE, MISS, SPACE, TAG, TEXT, ZOOM, font, join, label_size, paint_text
-from sgg.records import Record
+from sgg.structures.boxes import clip, intersection
+from sgg.structures.records import Record
 
 _PHOTO, _SMALL_PHOTO = np.array([1560, 1260]), 860
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sgg.boxes import MATCH_IOU, paired_iou
 from sgg.cache.index import Index
 from sgg.cache.reader import Reader
 from sgg.console import progress
-from sgg.scenes import Scenes
+from sgg.structures.boxes import MATCH_IOU, paired_iou
+from sgg.structures.scenes import Scenes
 
 
 def recall_ceiling(scenes: Scenes, index: Index) -> dict[str, float | None]:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from sgg.config import Protocol, Task
 from sgg.errors import UserError
 from sgg.evaluation.detection import DETECTION, judge_detections, mean_average_precision
 from sgg.evaluation.groups import predicate_groups
@@ -14,7 +13,8 @@ from sgg.evaluation.matching import Matches, object_overlaps
 from sgg.evaluation.ranking import Prediction, Ranking
 from sgg.evaluation.results import Results
 from sgg.evaluation.zero_shot import find_zero_shot
-from sgg.scenes import Scene, Scenes, Split
+from sgg.settings.sections import Protocol, Task
+from sgg.structures.scenes import Scene, Scenes, Split
 
 
 class Evaluator:

@@ -8,8 +8,8 @@ import numpy as np
 
 from sgg.errors import UserError
 from sgg.evaluation.ranking import Prediction, Ranking, Triples, top_triples
-from sgg.records import Record, read_records, shortest, to_record
-from sgg.scenes import Scene, Vocabulary
+from sgg.structures.records import Record, read_records, shortest, to_record
+from sgg.structures.scenes import Scene, Vocabulary
 
 
 def check_replaceable(path: Path, sources: Iterable[Path]) -> None:

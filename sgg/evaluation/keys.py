@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sgg.config import Protocol, Task
 from sgg.errors import UserError
 from sgg.evaluation.groups import GROUPS
+from sgg.settings.sections import Protocol, Task
 
 KS = (20, 50, 100)
 OBJECT_METRICS: dict[Task, str] = {"sgcls": "object_accuracy", "sgdet": "mAP@50"}

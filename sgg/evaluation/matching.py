@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from sgg.boxes import matching_iou
 from sgg.evaluation.ranking import Prediction, Ranking
-from sgg.scenes import Scene
+from sgg.structures.boxes import matching_iou
+from sgg.structures.scenes import Scene
 
 
 def object_overlaps(prediction: Prediction, truth: Scene) -> np.ndarray:

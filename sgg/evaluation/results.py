@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import orjson
 
-from sgg.config import Protocol, Task
 from sgg.errors import UserError, check_format
 from sgg.evaluation.groups import GROUPS
 from sgg.evaluation.keys import OBJECT_METRICS, Recall, recall_metrics
-from sgg.fingerprints import checked_arrays
-from sgg.outputs import replacing
-from sgg.scenes import Split
+from sgg.files.atomic import replacing
+from sgg.files.fingerprints import checked_arrays
+from sgg.settings.sections import Protocol, Task
+from sgg.structures.scenes import Split
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,18 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from sgg.boxes import MATCH_IOU, iou
-from sgg.config import Task
 from sgg.console import progress, say
 from sgg.datasets.scenes_file import load_scenes
-from sgg.errors import UserError
+from sgg.errors import MAX_PREDICATES, UserError
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.keys import KS
 from sgg.evaluation.ranking import UNLISTED, Prediction
 from sgg.evaluation.results import Results
-from sgg.limits import MAX_PREDICATES
-from sgg.records import Record, read_records
-from sgg.scenes import BACKGROUND, SPLITS, Scene, Scenes, Split, Vocabulary
+from sgg.settings.sections import Task
+from sgg.structures.boxes import MATCH_IOU, iou
+from sgg.structures.records import Record, read_records
+from sgg.structures.scenes import BACKGROUND, SPLITS, Scene, Scenes, Split, Vocabulary
 
 
 def score(

@@ -7,7 +7,7 @@ from pydantic import StrictInt, TypeAdapter, ValidationError
 
 from sgg.datasets.json_files import load_json
 from sgg.errors import UserError
-from sgg.scenes import Scenes, Split, Vocabulary, normal_name
+from sgg.structures.scenes import Scenes, Split, Vocabulary, normal_name
 
 _LIST = TypeAdapter(list[tuple[StrictInt, StrictInt, StrictInt] | tuple[str, str, str]])
 

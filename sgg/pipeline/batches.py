@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from sgg.errors import UserError
-from sgg.photos import load_photo, photo_size
+from sgg.files.images import image_size, load_image
 from sgg.pipeline.pixels import Size, Sizing
 
 _GPU_PIXELS = 10_000_000  # in a batch: 16 photos of 600 x 1000
@@ -60,7 +60,7 @@ def read_batches(
     sizes = {}
     for number, request in enumerate(requests):
         try:
-            width, height = request.size or photo_size(request.photo, request.upright)
+            width, height = request.size or image_size(request.photo, request.upright)
         except UserError as error:
             yield [], [(number, error)]
             continue
@@ -69,7 +69,7 @@ def read_batches(
 
     def read(number: int) -> Photo:
         request = requests[number]
-        photo = load_photo(request.photo, request.upright, sizes[number])
+        photo = load_image(request.photo, request.upright, sizes[number])
         return Photo(number, request, photo.size, [sizing.resize(photo) for sizing in sizings])
 
     pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "decode")

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sgg import ragged
-from sgg.boxes import clip
 from sgg.cache.features import NO_ROWS, Features
 from sgg.cache.rows import pack
-from sgg.config import ExtractSettings
 from sgg.pipeline.batches import Photo
 from sgg.pipeline.device_copies import Download, upload
 from sgg.pipeline.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
 from sgg.pipeline.pixels import Pixels, Size
 from sgg.pipeline.pooling import SummedAreas
 from sgg.pipeline.source import Detections, DetectorView, Source
+from sgg.settings.sections import ExtractSettings
+from sgg.structures import ragged
+from sgg.structures.boxes import clip
 
 _NO_BOXES = np.empty((0, 4), np.float32)
 _POOLED_AT_ONCE = 2**24  # float32 values

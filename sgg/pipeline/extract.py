@@ -10,15 +10,15 @@ from rich.filesize import decimal
 
 from sgg.cache.index import Index, index_name, keys_of
 from sgg.cache.location import Location
-from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Store, StoreInfo, Survey
-from sgg.cluster import connect
-from sgg.config import BoxKind
+from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Scan, Store, StoreInfo
 from sgg.console import progress, say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
-from sgg.outputs import exclusive, write_json
+from sgg.files.atomic import exclusive, write_json
 from sgg.pipeline import plan
 from sgg.pipeline.weights import fingerprint, locate
+from sgg.runtime.cluster import connect
+from sgg.settings.sections import BoxKind
 from sgg.workspace import Workspace
 
 
@@ -41,7 +41,7 @@ class Extraction:
 def extract(workspace: Workspace) -> Extraction:
     prepared, settings = load_prepared(workspace), workspace.settings.extract
     summary = workspace.folder / "cache" / "index.json"
-    if not settings.reads_photos:
+    if not settings.reads_images:
         write_json(summary, {"format": FORMAT, "store": None})
         return Extraction(None)
 
@@ -54,7 +54,7 @@ def extract(workspace: Workspace) -> Extraction:
 
 
 def _keys(workspace: Workspace, prepared: Prepared) -> plan.Keys:
-    photos = plan.hash_photos(workspace, prepared)
+    photos = plan.hash_images(workspace, prepared)
     if shared := plan.shared_photos(prepared.scenes, photos):
         say(f"{len(shared):,} photos occur in two splits, such as {shared[0][0]} and {shared[0][1]}")
     return plan.image_keys(prepared, photos, workspace.settings.extract)
@@ -63,31 +63,31 @@ def _keys(workspace: Workspace, prepared: Prepared) -> plan.Keys:
 def _complete_store(workspace: Workspace, prepared: Prepared) -> tuple[Extraction, dict[BoxKind, Index]]:
     weights, keys = fingerprint(workspace), _keys(workspace, prepared)
     store = Store.named_by(Location.of_cache(workspace), weights, workspace.settings.extract)
-    info, survey, computed = store.info(), store.survey(workspace.memos), 0
-    if info is None or survey.damaged or np.any(list(plan.pending(keys, keys_of(survey.parts)).values())):
+    info, scan, computed = store.info(), store.scan(workspace.memos), 0
+    if info is None or scan.damaged or np.any(list(plan.pending(keys, keys_of(scan.parts)).values())):
         with exclusive(store.location.local or workspace.memos / store.location.name):
-            survey = store.survey(workspace.memos)  # another command may have finished meanwhile
-            _remove_unfinished(survey)  # first, since they may be what fills the disk
-            for part in survey.damaged:
+            scan = store.scan(workspace.memos)  # another command may have finished meanwhile
+            _remove_unfinished(scan)  # first, since they may be what fills the disk
+            for part in scan.damaged:
                 say(f"The part {part} is damaged; computing its images again")
-            wanted = plan.pending(keys, keys_of(survey.parts))
+            wanted = plan.pending(keys, keys_of(scan.parts))
             computed = int(np.any(list(wanted.values()), axis=0).sum())
-            del survey  # it holds every key of the store
+            del scan  # it holds every key of the store
             info, written = _compute(workspace, prepared, weights, store, keys, wanted)
-            survey = store.survey(workspace.memos, trusted=written)
-            _remove_unfinished(survey)
-            for part in survey.damaged:
+            scan = store.scan(workspace.memos, trusted=written)
+            _remove_unfinished(scan)
+            for part in scan.damaged:
                 part.remove()
 
     indexes = {
-        kind: Index.build(index_name(workspace, prepared, kind), store, info, survey.parts, own)
+        kind: Index.build(index_name(workspace, prepared, kind), store, info, scan.parts, own)
         for kind, own in keys.items()
     }
-    return Extraction(store.location.url, computed, len(prepared.scenes) - computed, survey.size), indexes
+    return Extraction(store.location.url, computed, len(prepared.scenes) - computed, scan.size), indexes
 
 
-def _remove_unfinished(survey: Survey) -> None:
-    for part in survey.unfinished:
+def _remove_unfinished(scan: Scan) -> None:
+    for part in scan.unfinished:
         if part.local:  # in S3, which has no lock, another machine may be writing it
             part.remove()
 
@@ -108,7 +108,7 @@ def _compute(
     def task(images: np.ndarray) -> worker.PartTask:
         entries = [{kind: keys[kind][i].decode() for kind in keys if wanted[kind][i]} for i in images.tolist()]
         return worker.PartTask(
-            workspace, weights, store.parts, prepared.photos, prepared.upright, scenes.take(images), entries
+            workspace, weights, store.parts, prepared.image_folder, prepared.upright, scenes.take(images), entries
         )
 
     with ExitStack() as stack:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from sgg.cache.features import Precision
-from sgg.config import ExtractSettings
 from sgg.errors import UserError
 from sgg.pipeline.batches import Photo, Request, read_batches
 from sgg.pipeline.encoding import Encoding, Extracted
@@ -18,6 +17,7 @@ from sgg.pipeline.quiet import quiet
 from sgg.pipeline.rcnn.config import require_detectron2
 from sgg.pipeline.source import Source
 from sgg.pipeline.weights import NetworkFiles, locate
+from sgg.settings.sections import ExtractSettings
 
 __all__ = ["Extracted", "Extractor", "Request"]
 

@@ -6,10 +6,10 @@ import torch
 import yaml
 
 from sgg.datasets.prepared import load_prepared
-from sgg.devices import pick_device
-from sgg.outputs import exclusive, refuse_foreign, replace_folder, replacing, write_json
+from sgg.files.atomic import exclusive, refuse_foreign, replace_folder, replacing, write_json
 from sgg.pipeline.quiet import quiet
 from sgg.pipeline.rcnn.config import for_inference, require_detectron2
+from sgg.runtime.devices import pick_device
 from sgg.workspace import Workspace
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from sgg import ragged
-from sgg.boxes import MATCH_IOU, iou, union
+from sgg.structures import ragged
+from sgg.structures.boxes import MATCH_IOU, iou, union
 
 _MATCHES = 4  # training draws at most this many pairs of detections for an annotated relation
 

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sgg import ragged
+from sgg.structures import ragged
 
 Size = tuple[int, int]
 """Width and height."""

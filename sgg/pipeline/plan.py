@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from sgg import boxes
 from sgg.cache.features import FeatureShape
 from sgg.cache.store import DETECTION_SETTINGS
-from sgg.config import BoxKind, ExtractSettings
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError
-from sgg.fingerprints import DIGESTS, digest, find
-from sgg.scenes import SPLITS, Scenes
+from sgg.files.fingerprints import DIGESTS, digest, find
+from sgg.settings.sections import BoxKind, ExtractSettings
+from sgg.structures import boxes
+from sgg.structures.scenes import SPLITS, Scenes
 from sgg.workspace import Workspace
 
 Keys = dict[BoxKind, np.ndarray]
@@ -38,13 +38,13 @@ class _PhotoPaths(Sequence[str]):
         return os.path.join(self.folder, self.names[image].decode())  # noqa: PTH118 (pathlib doubles the time)
 
 
-def hash_photos(workspace: Workspace, prepared: Prepared) -> np.ndarray:
-    paths = _PhotoPaths(str(prepared.photos), prepared.scenes.names)
-    digests = workspace.file_digests(f"photos {prepared.photos}", paths)
+def hash_images(workspace: Workspace, prepared: Prepared) -> np.ndarray:
+    paths = _PhotoPaths(str(prepared.image_folder), prepared.scenes.names)
+    digests = workspace.file_digests(f"photos {prepared.image_folder}", paths)
     missing = np.flatnonzero(digests == b"")
     if len(missing):
         raise UserError(
-            f"{len(missing):,} of {len(paths):,} photos are missing from {prepared.photos}, such as "
+            f"{len(missing):,} of {len(paths):,} photos are missing from {prepared.image_folder}, such as "
             f"{prepared.scenes[missing[0]].name}; correct data.images, or set data.partial=true to use the rest"
         )
     return digests

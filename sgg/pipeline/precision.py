@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sgg.cache.features import Precision
 from sgg.cache.rows import unpack
-from sgg.devices import has_bfloat16
+from sgg.runtime.devices import has_bfloat16
 
 MEAN_COSINE = 0.999
 WORST_COSINE = 0.998

@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
-from sgg.config import ExtractSettings
 from sgg.errors import UserError
-from sgg.fingerprints import digest, file_digest
+from sgg.files.fingerprints import digest, file_digest
 from sgg.pipeline import hub
 from sgg.pipeline.quiet import quiet
 from sgg.pipeline.rcnn.config import find_config, for_inference, read_config
+from sgg.settings.sections import ExtractSettings
 from sgg.workspace import Workspace, resolve
 
 Hasher = Callable[[Sequence[Path]], Iterable[str | bytes]]

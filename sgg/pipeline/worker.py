@@ -8,12 +8,12 @@ from typing import NamedTuple
 from sgg.cache.features import FeatureShape, Precision
 from sgg.cache.location import Location
 from sgg.cache.parts import write_part
-from sgg.config import BoxKind
-from sgg.devices import pick_device
 from sgg.errors import UserError
 from sgg.pipeline.extractor import Extractor, Request
 from sgg.pipeline.weights import fingerprint
-from sgg.scenes import SPLITS, Scenes
+from sgg.runtime.devices import pick_device
+from sgg.settings.sections import BoxKind
+from sgg.structures.scenes import SPLITS, Scenes
 from sgg.workspace import Workspace
 
 

@@ -9,10 +9,10 @@ from PIL import Image
 from sgg.console import progress, say
 from sgg.drawing.graphs import draw_comparison, draw_graph
 from sgg.errors import UserError
-from sgg.outputs import exclusive, replacing
-from sgg.photos import SUFFIXES, load_photo
+from sgg.files.atomic import exclusive, replacing
+from sgg.files.images import SUFFIXES, load_image
 from sgg.prediction.predictor import Photo, Predictor
-from sgg.records import Record, read_records, write_records
+from sgg.structures.records import Record, read_records, write_records
 
 _DRAWING = ".graph.png"
 """An ending of its own, so that a drawing never replaces a photo, nor is taken for one."""
@@ -87,7 +87,7 @@ def _drawing(predictor: Predictor, photo: Photo, graph: Record, compare: bool) -
     if predictor.extractor is None and not photo.path.exists():  # a run from labels and boxes needs no photo
         pixels = Image.new("RGB", (graph["width"] or 1, graph["height"] or 1), "whitesmoke")
     else:
-        pixels = load_photo(photo.path, predictor.upright(photo))
+        pixels = load_image(photo.path, predictor.upright(photo))
     if compare and photo.scene:
         return draw_comparison(pixels, {"Annotation": photo.scene, "Prediction": graph}, photo.scene)
     return draw_graph(pixels, graph, Path(photo.name).name)

@@ -8,26 +8,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sgg import ragged
-from sgg.boxes import clip
 from sgg.cache.store import SOURCE_SETTINGS, StoreInfo
-from sgg.config import ExtractSettings, Settings
-from sgg.devices import pick_device
 from sgg.errors import UserError
 from sgg.evaluation.export import graph_record
 from sgg.evaluation.ranking import Prediction, top_triples
-from sgg.params import validate
-from sgg.photos import photo_size
+from sgg.files.images import image_size
 from sgg.pipeline.extractor import Extracted, Extractor, Request
 from sgg.pipeline.weights import locate
-from sgg.records import Record
-from sgg.scenes import normal_name
-from sgg.trainer.candidates import Candidates
-from sgg.trainer.inference import predict_batch
-from sgg.trainer.loader import Unlabelled
-from sgg.trainer.provenance import portable
-from sgg.trainer.restore import load_model, load_recipe
-from sgg.trainer.run import Run
+from sgg.runtime.devices import pick_device
+from sgg.settings.overrides import validate
+from sgg.settings.sections import ExtractSettings, Settings
+from sgg.structures import ragged
+from sgg.structures.boxes import clip
+from sgg.structures.records import Record
+from sgg.structures.scenes import normal_name
+from sgg.trainer.data.batch import Candidates
+from sgg.trainer.data.loader import Unlabelled
+from sgg.trainer.engine.inference import predict_batch
+from sgg.trainer.runs.folder import Run, portable
+from sgg.trainer.runs.restore import load_model, load_spec
 from sgg.workspace import Workspace
 
 
@@ -54,7 +53,7 @@ class Predictor:
         # The workspace that holds the run, if it still lies in one; then the places of a moved run.
         self._homes = [self.run.folder.resolve().parent.parent, Path.cwd(), self.run.folder.resolve()]
         target = pick_device(validate(Settings, {"device": device}, "--device").device)
-        self.model = load_model(self.run, load_recipe(self.run, Path.cwd(), code), target)
+        self.model = load_model(self.run, load_spec(self.run, Path.cwd(), code), target)
         self.extractor = None
         if (weights or backbone) and not self.run.info.store:
             raise UserError(f"{run} was trained without photos, so --weights and --backbone would have no effect")
@@ -139,7 +138,7 @@ class Predictor:
         if scene is None:
             return Request(photo.path, None, upright, None, False, True, False)
         width, height = scene.get("width"), scene.get("height")
-        size = (width, height) if width and height else photo_size(photo.path, upright)
+        size = (width, height) if width and height else image_size(photo.path, upright)
         for item in scene["objects"] if self.task == "predcls" else []:
             if normal_name(item["label"]) not in self.vocabulary.class_ids:
                 raise UserError(f"{photo.name}: the run does not know the class {item['label']!r}")

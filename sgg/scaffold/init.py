@@ -9,11 +9,11 @@ from typing import Any
 
 import jinja2
 
-from sgg.config import Settings, Task, TrainSettings
 from sgg.errors import UserError, suggestion
-from sgg.params import flatten, merge, read_yaml, validate
 from sgg.scaffold.params_file import render
-from sgg.trainer.recipe import Recipe, idle_sections
+from sgg.settings.overrides import flatten, merge, read_yaml, validate
+from sgg.settings.sections import Settings, Task, TrainSettings
+from sgg.trainer.model.spec import Spec, idle_sections
 from sgg.workspace import PARAMS, Workspace
 
 _HERE = Path(__file__).parent
@@ -62,7 +62,7 @@ def workspace_files(presets: Sequence[str] = (), overrides: Mapping[str, Any] | 
         task
         for task in stages.get("tasks", [])
         if task != settings.train.task
-        and settings.extract.reads_photos
+        and settings.extract.reads_images
         and (task != "sgdet" or "detected" in settings.extract.boxes)
     ]
     template = jinja2.Template((_HERE / "dvc.yaml.j2").read_text(), trim_blocks=True, keep_trailing_newline=True)
@@ -75,7 +75,7 @@ def _check_built_ins(train: TrainSettings) -> None:
     """The user's own classes cannot be checked, since their files are yet to be written."""
     names: dict[str, Any] = {key: [n for n in getattr(train, key) if ":" not in n] for key in ("modules", "debias")}
     names["head"] = TrainSettings().head if ":" in train.head else train.head
-    Recipe.of(train.model_copy(update=names), Path())
+    Spec.of(train.model_copy(update=names), Path())
 
 
 def init(folder: str | Path, presets: Sequence[str] = (), overrides: Mapping[str, Any] | None = None) -> Workspace:

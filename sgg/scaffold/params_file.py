@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import yaml
 from pydantic import BaseModel
 
-from sgg.config import Settings, TrainSettings
-from sgg.params import validate
-from sgg.trainer.recipe import BUILT_IN
+from sgg.settings.overrides import validate
+from sgg.settings.sections import Settings, TrainSettings
+from sgg.trainer.model.spec import BUILT_IN
 
 
 def render(settings: Settings) -> str:

@@ -1,7 +1,7 @@
 """Digests of the inputs that `dvc.yaml` cannot name, because only the settings know where they are."""
 
-from sgg import user_code
-from sgg.outputs import write_json
+from sgg.files.atomic import write_json
+from sgg.runtime import user_code
 from sgg.stats.priors import word_file_digest
 from sgg.workspace import Workspace
 

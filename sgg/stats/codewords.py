@@ -5,9 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from sgg import ragged
 from sgg.cache.reader import Reader
-from sgg.scenes import Scenes
+from sgg.structures import ragged
+from sgg.structures.scenes import Scenes
 
 _DIMENSIONS = 256
 """Wider features are projected to this many at random, which keeps their distances and bounds the memory."""

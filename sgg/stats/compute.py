@@ -8,17 +8,17 @@ import numpy as np
 
 from sgg.cache.index import Index, load_index
 from sgg.cache.reader import Reader
-from sgg.cluster import connect
 from sgg.console import progress
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
-from sgg.outputs import exclusive, refuse_foreign, replace_folder
-from sgg.scenes import Scenes
+from sgg.files.atomic import exclusive, refuse_foreign, replace_folder
+from sgg.runtime.cluster import connect
 from sgg.stats import codewords
 from sgg.stats.counting import PAIR, Counts, marginals
 from sgg.stats.priors import FILE, Priors, inputs_of, load_priors
 from sgg.stats.summary import write_summary
 from sgg.stats.words import label_vectors
+from sgg.structures.scenes import Scenes
 from sgg.workspace import Workspace
 
 _IMAGES_WITHOUT_PARTS = 512

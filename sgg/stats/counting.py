@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sgg import boxes, ragged
-from sgg.scenes import Scenes
+from sgg.structures import boxes, ragged
+from sgg.structures.scenes import Scenes
 
 PAIR = 720_720
 """The weight of one related pair, which its relations share. Every number up to 16 divides it."""
@@ -13,7 +13,7 @@ PAIR = 720_720
 
 def relation_shares(scenes: Scenes) -> np.ndarray:
     """[relations]: the chance that training, which takes one relation for each ordered pair, takes this one."""
-    ends = scenes.relation_ends
+    ends = scenes.relation_pairs
     _, pair, rivals = np.unique(ends[:, 0] * len(scenes.boxes) + ends[:, 1], return_inverse=True, return_counts=True)
     return 1 / rivals[pair]
 

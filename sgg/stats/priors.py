@@ -11,9 +11,9 @@ import orjson
 from sgg.cache.index import Index
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError, check_format
-from sgg.fingerprints import checked_arrays, digest
-from sgg.outputs import replacing, surviving
-from sgg.scenes import Vocabulary
+from sgg.files.atomic import replacing, surviving
+from sgg.files.fingerprints import checked_arrays, digest
+from sgg.structures.scenes import Vocabulary
 from sgg.workspace import Workspace
 
 FORMAT = 1

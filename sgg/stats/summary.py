@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from sgg.errors import UserError, suggestion
-from sgg.outputs import write_json
-from sgg.scenes import normal_name
+from sgg.files.atomic import write_json
+from sgg.files.tables import write_csv
 from sgg.stats.priors import FORMAT, Priors, normalised
-from sgg.tables import write_csv
+from sgg.structures.scenes import normal_name
 
 
 def _frequencies(column: str, names: tuple[str, ...], counts: np.ndarray) -> pd.DataFrame:

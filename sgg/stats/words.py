@@ -7,8 +7,8 @@ import numpy as np
 
 from sgg.console import say
 from sgg.errors import UserError, first_line
-from sgg.lines import numbered_lines
-from sgg.scenes import normal_name
+from sgg.files.text import numbered_lines
+from sgg.structures.scenes import normal_name
 from sgg.workspace import Workspace
 
 

@@ -8,18 +8,18 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from sgg.cluster import connect
-from sgg.config import Protocol
 from sgg.console import progress, say
 from sgg.errors import UserError
-from sgg.outputs import exclusive, replacing
-from sgg.scenes import Split
+from sgg.files.atomic import exclusive, replacing
+from sgg.runtime.cluster import connect
+from sgg.settings.sections import Protocol
+from sgg.structures.scenes import Split
 from sgg.studies.cells import Cell, RunTask, run_cells
 from sgg.studies.findings import Findings
 from sgg.studies.lookup import REMEMBERED, find_study
 from sgg.studies.plan import Plan, make_plan
 from sgg.studies.report import write_report
-from sgg.trainer.run import Run
+from sgg.trainer.runs.folder import Run
 from sgg.workspace import Workspace
 
 

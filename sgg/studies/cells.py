@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import torch
 
-from sgg.config import Protocol
 from sgg.errors import UserError
 from sgg.evaluation.results import Results
-from sgg.fingerprints import digest
-from sgg.outputs import exclusive
-from sgg.scenes import Split
+from sgg.files.atomic import exclusive
+from sgg.files.fingerprints import digest
+from sgg.settings.sections import Protocol
 from sgg.stats.priors import Priors
-from sgg.trainer.job import Job
-from sgg.trainer.restore import LoadedRun
-from sgg.trainer.run import CELLS, Run
+from sgg.structures.scenes import Split
+from sgg.trainer.engine.job import Job
+from sgg.trainer.runs.folder import CELLS, Run
+from sgg.trainer.runs.restore import LoadedRun
 from sgg.trainer.train import train_job
 from sgg.workspace import Workspace
 
@@ -37,7 +37,7 @@ class Cell:
     def results_path(self, split: Split, protocol: Protocol) -> Path:
         workspace = self.job.workspace
         settings = workspace.settings.eval.model_dump(exclude={"batch_size"})
-        key = digest(self.job.recipe.train.model_dump(), self.job.code, settings, workspace.zero_shot_digest())
+        key = digest(self.job.spec.train.model_dump(), self.job.code, settings, workspace.zero_shot_digest())
         return self.folder / "metrics" / f"{split}-{protocol}-{key[:16]}.npz"
 
     def results(self, split: Split, protocol: Protocol) -> Results | None:
@@ -48,7 +48,7 @@ class Cell:
             return None
 
     def load(self) -> LoadedRun:
-        return LoadedRun(self.job.workspace, Run.open(self.folder), self.job.recipe, self.job.prepared)
+        return LoadedRun(self.job.workspace, Run.open(self.folder), self.job.spec, self.job.prepared)
 
 
 class RunTask(NamedTuple):
@@ -80,8 +80,8 @@ def run_cells(task: RunTask, device: str) -> tuple[Path, str | None]:
                 if job.fingerprint[:16] != task.folder.name:
                     raise UserError("the data, the features or your code changed while the study ran; start it again")
                 if not Run.exists(task.folder):
-                    train_job(replace(job, recipe=job.recipe.for_training()), task.folder, device, quiet=True)
-                loaded = LoadedRun(job.workspace, Run.open(task.folder), job.recipe, prepared)
+                    train_job(replace(job, spec=job.spec.for_training()), task.folder, device, quiet=True)
+                loaded = LoadedRun(job.workspace, Run.open(task.folder), job.spec, prepared)
                 loaded.score(task.split, task.protocol).save(path)
     except UserError as error:
         return task.folder, str(error)

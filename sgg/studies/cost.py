@@ -7,11 +7,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from sgg.devices import pick_device
-from sgg.trainer.inference import evaluating, predict_batch
-from sgg.trainer.job import Job
-from sgg.trainer.model import RelationModel
-from sgg.trainer.step import Stepper, check_loss_weights
+from sgg.runtime.devices import pick_device
+from sgg.trainer.engine.inference import evaluating, predict_batch
+from sgg.trainer.engine.job import Job
+from sgg.trainer.engine.step import Stepper, check_loss_weights
+from sgg.trainer.model.relation_model import RelationModel
 
 _IMAGES = 16
 _WARM_STEPS, _TIMED_STEPS = 4, 6
@@ -29,7 +29,7 @@ def measure_cost(job: Job, timed: bool = False) -> Cost:
     model, flops, images = job.build_model(), 0, 0
     with torch.no_grad():
         losses = model(job.loader.training_batch(job.schedule, 0)).losses
-    check_loss_weights(job.recipe.train.loss_weights, list(losses))
+    check_loss_weights(job.spec.train.loss_weights, list(losses))
     for item in job.loader.unlabelled(job.prepared.scenes.images("val")[:_IMAGES], _IMAGES):
         # The counter does not see into fused attention and LSTM kernels.
         plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
@@ -42,7 +42,7 @@ def measure_cost(job: Job, timed: bool = False) -> Cost:
 
 def _seconds(job: Job, model: RelationModel) -> float:
     device, schedule = pick_device(job.workspace.settings.device), job.schedule
-    stepper, ends = Stepper(model.to(device), job.recipe.for_training(), device), []
+    stepper, ends = Stepper(model.to(device), job.spec.for_training(), device), []
     for step in range(_WARM_STEPS + _TIMED_STEPS):
         stepper(job.loader.training_batch(schedule, step, stepper.pad), 0.0).cpu()
         ends.append(time.perf_counter())

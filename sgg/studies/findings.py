@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from sgg.evaluation.results import Results
-from sgg.scenes import Split
+from sgg.structures.scenes import Split
 from sgg.studies.cells import Cell
 from sgg.studies.intervals import compare
 from sgg.studies.plan import Plan
 from sgg.studies.study import Row
-from sgg.trainer.run import Run
+from sgg.trainer.runs.folder import Run
 
 
 class Findings:
@@ -69,7 +69,7 @@ class Findings:
             "row": row.name,
             "baseline": None if row.baseline == row.name else row.baseline,
             "split": self.split,
-            "task": job.recipe.train.task,
+            "task": job.spec.train.task,
             "protocol": self.plan.study.protocol,
             "features": Run.open(own[0][0].folder).info.features if own else None,
             "seeds": len(own),

@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
-from sgg import boxes
-from sgg.photos import load_photo
-from sgg.trainer.components import Module, Trace
-from sgg.trainer.inference import evaluating
-from sgg.trainer.job import Job
-from sgg.trainer.recipe import overrides
-from sgg.trainer.restore import LoadedRun
+from sgg.files.images import load_image
+from sgg.structures import boxes
+from sgg.trainer.engine.inference import evaluating
+from sgg.trainer.engine.job import Job
+from sgg.trainer.interface.components import Module, Trace
+from sgg.trainer.model.spec import overrides
+from sgg.trainer.runs.restore import LoadedRun
 
 _GRID = 7
 
 
 def has_heat_maps(job: Job) -> bool:
-    gated = any(overrides(module.type, Module, "gate") for module in job.recipe.modules)
-    return gated and job.recipe.train.task != "sgdet" and job.index is not None and job.index.info.shape.grid == _GRID
+    gated = any(overrides(module.type, Module, "gate") for module in job.spec.modules)
+    return gated and job.spec.train.task != "sgdet" and job.index is not None and job.index.info.shape.grid == _GRID
 
 
 def heat_maps(loaded: LoadedRun, images: np.ndarray) -> Figure:
@@ -33,7 +33,7 @@ def heat_maps(loaded: LoadedRun, images: np.ndarray) -> Figure:
         ends = scene.relations[0, :2].astype(np.int64)
         pair = int(item.candidates.find(ends[None])[0])
         left, top, right, bottom = boxes.union(*scene.boxes[ends]).tolist()
-        crop = load_photo(prepared.photos / scene.name, prepared.upright).crop((left, top, right, bottom))
+        crop = load_image(prepared.image_folder / scene.name, prepared.upright).crop((left, top, right, bottom))
         with evaluating(model) as device:
             batch = item.batch.to(device)
             unions = model.features(batch, "unions")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sgg.config import Protocol
 from sgg.console import say
 from sgg.errors import UserError, suggestion
-from sgg.params import flatten, read_yaml, validate
+from sgg.settings.overrides import flatten, read_yaml, validate
+from sgg.settings.sections import Protocol
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
 from sgg.studies.study import Study, describe
 from sgg.workspace import FOLDER_NAME, Workspace

@@ -8,15 +8,15 @@ from sgg.cache.index import load_index
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
 from sgg.evaluation.keys import metric_names
-from sgg.fingerprints import digest
-from sgg.params import flatten
+from sgg.files.fingerprints import digest
+from sgg.settings.overrides import flatten
 from sgg.stats.priors import Priors, inputs_of, load_priors
 from sgg.studies.cells import Cell
 from sgg.studies.cost import Cost, measure_cost
 from sgg.studies.study import Row, Study
-from sgg.trainer.job import Job
-from sgg.trainer.recipe import idle_sections
-from sgg.trainer.run import CELLS
+from sgg.trainer.engine.job import Job
+from sgg.trainer.model.spec import idle_sections
+from sgg.trainer.runs.folder import CELLS
 from sgg.workspace import Workspace
 
 TAUS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -68,8 +68,8 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
             cells.append(Cell(row.name, seed, None, job))
             for tau in TAUS if row.name in curved else ():
                 # With the completed settings, so that no default that follows train.debias changes the weights.
-                settings = flatten(job.recipe.train.model_dump(), "train.")
-                settings |= {"train.debias": [*job.recipe.train.debias, "logit-adjust"], "train.logit-adjust.tau": tau}
+                settings = flatten(job.spec.train.model_dump(), "train.")
+                settings |= {"train.debias": [*job.spec.train.debias, "logit-adjust"], "train.logit-adjust.tau": tau}
                 cells.append(Cell(row.name, seed, tau, job.varied(settings)))
     return Plan(name, study, workspace, prepared, rows, cells, costs)
 
@@ -92,7 +92,7 @@ def _priors(workspace: Workspace, prepared: Prepared, known: dict[str, Priors]) 
 
 def _check_metrics(job: Job, study: Study) -> None:
     settings = job.workspace.settings.eval
-    known = metric_names(job.recipe.train.task, study.protocol, settings.ks, settings.top_n)
+    known = metric_names(job.spec.train.task, study.protocol, settings.ks, settings.top_n)
     by_predicate = [f"{prefix}R@{k}" for k in settings.ks for prefix in ("", "ng")]
     for wanted, offered in ((study.metrics, known), (study.predicate_metrics, by_predicate)):
         for metric in wanted:
@@ -102,10 +102,10 @@ def _check_metrics(job: Job, study: Study) -> None:
 
 def _check_rows(workspace: Workspace, rows: list[Row], jobs: dict[str, Job]) -> None:
     """A setting must act on a row that it is set for, or two rows would differ in name alone."""
-    used = {chosen.key for job in jobs.values() for chosen in job.recipe.components}
+    used = {chosen.key for job in jobs.values() for chosen in job.spec.components}
     for row in rows:
         train = jobs[row.name].workspace.settings.train
         shared = [key for key in workspace.overrides if key.count(".") > 1 and key.split(".")[1] not in used]
         idle_sections(train, [*row.settings, *shared, "train.head"])
-        if train.task != jobs[row.baseline].recipe.train.task:
+        if train.task != jobs[row.baseline].spec.train.task:
             raise UserError(f"{row.name} and its baseline {row.baseline} differ in task; give it another baseline")

@@ -10,13 +10,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from sgg.outputs import replacing
+from sgg.files.atomic import replacing
+from sgg.files.tables import write_csv
 from sgg.studies import charts
 from sgg.studies.findings import Findings
 from sgg.studies.heat_maps import has_heat_maps, heat_maps
 from sgg.studies.markup import to_latex, to_markdown
-from sgg.tables import write_csv
-from sgg.trainer.examples import draw_examples, example_images
+from sgg.trainer.runs.examples import draw_examples, example_images
 
 _EXAMPLES = 3
 _RAREST = 10

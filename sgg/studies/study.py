@@ -8,10 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from sgg.config import Listed, Protocol, Section, Seed
-from sgg.errors import UserError, suggestion
-from sgg.limits import MAX_CELLS
-from sgg.params import flatten, parse_overrides
+from sgg.errors import MAX_CELLS, UserError, suggestion
+from sgg.settings.overrides import flatten, parse_overrides
+from sgg.settings.sections import Listed, Protocol, Section, Seed
 
 
 def _counted(seeds: Any) -> Any:

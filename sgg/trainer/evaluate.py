@@ -5,21 +5,20 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from sgg.config import Protocol, TrainSettings
 from sgg.console import say
 from sgg.datasets.origin import Origin
 from sgg.errors import UserError
 from sgg.evaluation.export import check_replaceable
 from sgg.evaluation.results import Results
-from sgg.fingerprints import digest
-from sgg.outputs import replacing, write_json
-from sgg.params import flatten, merge, validate
-from sgg.scenes import Split
-from sgg.tables import write_csv
-from sgg.trainer.provenance import params_digests, portable
-from sgg.trainer.recipe import idle_sections, section_name
-from sgg.trainer.restore import LoadedRun, load_recipe
-from sgg.trainer.run import MAIN, Run, run_folder
+from sgg.files.atomic import replacing, write_json
+from sgg.files.fingerprints import digest
+from sgg.files.tables import write_csv
+from sgg.settings.overrides import flatten, merge, validate
+from sgg.settings.sections import Protocol, TrainSettings
+from sgg.structures.scenes import Split
+from sgg.trainer.model.spec import idle_sections, section_name
+from sgg.trainer.runs.folder import MAIN, Run, params_digests, portable, run_folder
+from sgg.trainer.runs.restore import LoadedRun, load_spec
 from sgg.workspace import Workspace
 
 
@@ -45,7 +44,7 @@ def open_run(workspace: Workspace, name: str = MAIN, code: Collection[str] = ())
                 raise UserError(f"{section} in params.yaml has changed since {run.folder} was trained; run `sgg train`")
     current = workspace.settings.train
     named = {*code, current.head, *current.modules, *current.debias}
-    trained = load_recipe(run, workspace.folder, named)
+    trained = load_spec(run, workspace.folder, named)
 
     given = {key: value for key, value in workspace.overrides.items() if key.startswith("train.")}
     values = merge({"train": trained.train.model_dump()}, given)["train"]
@@ -55,16 +54,16 @@ def open_run(workspace: Workspace, name: str = MAIN, code: Collection[str] = ())
         values[key] = current.sections.get(key, {})
     switched = validate(TrainSettings, values, "-S", "train.")
     idle_sections(switched, {*given, "train.debias"})
-    recipe = load_recipe(run, workspace.folder, named, switched)
+    spec = load_spec(run, workspace.folder, named, switched)
 
-    before, after = (flatten(own.for_training().train.model_dump(), "train.") for own in (trained, recipe))
+    before, after = (flatten(own.for_training().train.model_dump(), "train.") for own in (trained, spec))
     before |= flatten(run.info.extract.model_dump(), "extract.")
     extract = flatten(portable(workspace.settings.extract).model_dump(), "extract.")
     after |= {key: value for key, value in extract.items() if key in workspace.overrides}
     for key, value in after.items():
         if before.get(key) != value:
             raise UserError(f"{run.folder} was trained with {key}={before.get(key)}; changing that needs `sgg train`")
-    return LoadedRun(workspace, run, recipe)
+    return LoadedRun(workspace, run, spec)
 
 
 def evaluate(
@@ -92,16 +91,16 @@ def evaluate(
     write_json(path, results.metrics())
     if draw:
         _draw(loaded, split, draw, loaded.run.folder / "drawings" / stem)
-    model = " + ".join(chosen.name for chosen in loaded.recipe.components) + " (offsets alone)" * loaded.offsets_only
+    model = " + ".join(chosen.name for chosen in loaded.spec.components) + " (offsets alone)" * loaded.offsets_only
     caption = f"{name}: {model}; {split} split, {results.task}, {protocol} protocol; {loaded.run.info.features}"
     return Evaluation(results, caption, path)
 
 
 def _draw(loaded: LoadedRun, split: Split, count: int, folder: Path) -> None:
-    from sgg.trainer.examples import draw_examples, example_images
+    from sgg.trainer.runs.examples import draw_examples, example_images
 
     if not len(images := example_images(loaded.prepared, split, count)):
-        raise UserError(f"there is nothing to draw: {loaded.prepared.photos} has no photo of the {split} split")
+        raise UserError(f"there is nothing to draw: {loaded.prepared.image_folder} has no photo of the {split} split")
     for image, drawing in draw_examples({"Prediction": loaded}, images):
         with replacing(folder / f"{image}-{Path(loaded.prepared.scenes[image].name).stem}.png") as temporary:
             drawing.save(temporary)
@@ -111,8 +110,8 @@ def _draw(loaded: LoadedRun, split: Split, count: int, folder: Path) -> None:
 def _variant(workspace: Workspace, loaded: LoadedRun) -> list[str]:
     """The words that keep the files of switched test-time settings apart from those of `params.yaml`."""
     words = []
-    if loaded.recipe.train != loaded.run.info.train:
-        methods = [chosen for chosen in loaded.recipe.debias if chosen.type.test_time]
+    if loaded.spec.train != loaded.run.info.train:
+        methods = [chosen for chosen in loaded.spec.debias if chosen.type.test_time]
         words = [chosen.key for chosen in methods] or ["plain"]
         changed = [chosen.settings.model_dump(exclude_defaults=True) for chosen in methods]
         words += [f"{key}={value}" for settings in changed for key, value in settings.items()]

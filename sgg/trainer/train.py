@@ -7,15 +7,14 @@ import pandas as pd
 import safetensors.torch
 
 from sgg.console import say
-from sgg.devices import pick_device
 from sgg.errors import UserError
-from sgg.outputs import exclusive, replace_folder
-from sgg.tables import write_csv
-from sgg.trainer.job import Job
-from sgg.trainer.loop import fit
-from sgg.trainer.provenance import params_digests, portable
-from sgg.trainer.recipe import idle_sections
-from sgg.trainer.run import MAIN, Run, RunInfo, run_folder
+from sgg.files.atomic import exclusive, replace_folder
+from sgg.files.tables import write_csv
+from sgg.runtime.devices import pick_device
+from sgg.trainer.engine.job import Job
+from sgg.trainer.engine.loop import fit
+from sgg.trainer.model.spec import idle_sections
+from sgg.trainer.runs.folder import MAIN, Run, RunInfo, params_digests, portable, run_folder
 from sgg.workspace import Workspace
 
 
@@ -40,7 +39,7 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
     index = job.index
     info = RunInfo(
         fingerprint=job.fingerprint,
-        train=job.recipe.train,
+        train=job.spec.train,
         extract=portable(job.workspace.settings.extract),
         store=index and index.info,
         upright=job.prepared.upright,

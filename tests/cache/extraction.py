@@ -12,8 +12,8 @@ from benchmarks.generated import random_scenes
 from sgg.cache.index import load_index
 from sgg.cache.reader import Reader
 from sgg.datasets.prepared import load_prepared
-from sgg.records import to_record, write_records
-from sgg.scenes import SPLITS
+from sgg.structures.records import to_record, write_records
+from sgg.structures.scenes import SPLITS
 from tests.detectors import write_detector
 
 IMAGES, PART = 12, 3

@@ -8,13 +8,13 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from sgg.config import DataSettings
 from sgg.datasets.formats import FORMATS
 from sgg.datasets.prepare import prepare
 from sgg.datasets.prepared import load_prepared, save_prepared
 from sgg.datasets.scenes_file import load_scenes
 from sgg.errors import UserError
-from sgg.outputs import exclusive
+from sgg.files.atomic import exclusive
+from sgg.settings.sections import DataSettings
 from sgg.workspace import Workspace
 
 
@@ -25,7 +25,7 @@ def test_every_format_of_the_settings_has_a_reader():
 def test_the_demo_is_generated_and_read(desk):
     prepared = desk.prepare(format="demo", source=None, demo_images=20)
     assert len(prepared.scenes) == 20 and set(prepared.scenes.splits) == {0, 1, 2}
-    assert (prepared.photos / prepared.scenes[19].name).is_file()
+    assert (prepared.image_folder / prepared.scenes[19].name).is_file()
 
 
 def test_outputs_are_the_same_in_another_folder_and_name_no_path(desk, tmp_path):

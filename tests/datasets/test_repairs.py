@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg.config import DataSettings
 from sgg.datasets import assembly, pruning, repairs
 from sgg.datasets.changes import Changes
 from sgg.datasets.splits import draw_splits
 from sgg.errors import UserError
-from sgg.records import to_record
+from sgg.settings.sections import DataSettings
+from sgg.structures.records import to_record
 
 
 @st.composite

@@ -4,9 +4,9 @@ from itertools import permutations
 
 import numpy as np
 
-from sgg import ragged
 from sgg.evaluation.ranking import Prediction
-from sgg.scenes import SPLITS, Scenes, Vocabulary
+from sgg.structures import ragged
+from sgg.structures.scenes import SPLITS, Scenes, Vocabulary
 
 # Not in alphabetical order, so that a tie broken by number would show.
 VOCABULARY = Vocabulary(("__background__", "man", "horse"), ("__background__", "riding", "near", "on", "feeding"))

@@ -13,7 +13,7 @@ from sgg.errors import UserError
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.keys import metric_names
 from sgg.evaluation.ranking import Prediction
-from sgg.scenes import Vocabulary
+from sgg.structures.scenes import Vocabulary
 from tests.evaluation import slow
 from tests.evaluation.cases import APART, all_pairs, make_scenes, random_prediction, random_scenes
 

@@ -11,8 +11,8 @@ from sgg.errors import UserError
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.export import prediction_record
 from sgg.evaluation.score import score
-from sgg.records import to_record, write_records
-from sgg.scenes import SPLITS
+from sgg.structures.records import to_record, write_records
+from sgg.structures.scenes import SPLITS
 from tests.evaluation.cases import APART, VOCABULARY, random_prediction, random_scenes
 
 TASKS = ["predcls", "sgcls", "sgdet"]

@@ -8,8 +8,8 @@ import pytest
 
 import sgg
 from sgg.evaluation.results import Results
-from sgg.records import read_records
 from sgg.stats.priors import Priors
+from sgg.structures.records import read_records
 
 SAMPLES = sorted(Path(__file__).parent.glob("v*"))
 RUNS = [run for sample in SAMPLES for run in sorted((sample / "runs").iterdir())]

@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 
 from sgg.cache.rows import unpack
-from sgg.config import ExtractSettings
 from sgg.pipeline.extractor import Extractor, Request
+from sgg.settings.sections import ExtractSettings
 
 CPU = torch.device("cpu")
 BOXES = np.array([[4, 6, 40, 50], [30, 20, 110, 90], [0, 0, 120, 96], [70, 60, 75, 63]], np.float32)

@@ -126,7 +126,7 @@ def test_a_disk_that_is_too_small_is_refused_before_any_part_is_written(fresh, m
 def test_the_estimate_is_close_to_the_size_on_disk(tmp_path, boxes, most):
     scenes = random_scenes((12, 3, 3))
     workspace = make_workspace(tmp_path, scenes, {"extract": {"detector": "hf:generated", "boxes": boxes}})
-    size = write_cache(workspace, VG150_SHAPE).survey(workspace.memos).size
+    size = write_cache(workspace, VG150_SHAPE).scan(workspace.memos).size
     wanted = dict.fromkeys(boxes, np.ones(len(scenes), bool))
     assert 0.95 < plan.estimate_bytes(scenes, wanted, VG150_SHAPE, workspace.settings.extract).sum() / size < most
 

@@ -7,7 +7,7 @@ import torch
 from sgg.datasets.prepare import prepare
 from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
-from sgg.outputs import exclusive
+from sgg.files.atomic import exclusive
 from sgg.pipeline.extractor import Extractor
 from sgg.pipeline.fit import fit_detector
 from sgg.workspace import Workspace
@@ -43,7 +43,9 @@ def test_a_fitted_detector_is_what_extraction_takes(workspace, capfd):
     assert "/" not in (folder / "config.yaml").read_text()
     networks = Extractor(workspace.settings.extract, workspace.home, CPU)
     assert networks.shape.classes == prepared.scenes.vocabulary.classes
-    assert len(extract(networks, request(prepared.photos / prepared.scenes[0].name, detected=True))[0].detected.roi)
+    assert len(
+        extract(networks, request(prepared.image_folder / prepared.scenes[0].name, detected=True))[0].detected.roi
+    )
 
 
 def test_on_a_cpu_one_seed_gives_one_weight_file(workspace):
@@ -96,7 +98,7 @@ def test_a_failed_fit_says_why_and_leaves_the_last_detector(workspace):
         fit_detector(workspace)
     prepared = load_prepared(workspace)
     for name in prepared.scenes.names:
-        (prepared.photos / name.decode()).write_text("no photo")
+        (prepared.image_folder / name.decode()).write_text("no photo")
     with pytest.raises(UserError, match="cannot be read as a photo"):
         fit_detector(workspace)
     assert (folder / "model.pth").read_text() == "the last one"

@@ -7,9 +7,9 @@ import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from sgg.boxes import iou
 from sgg.errors import UserError
 from sgg.pipeline.weights import locate
+from sgg.structures.boxes import iou
 from tests.detectors import write_detector
 from tests.pipeline.samples import BOXES, assert_close, extract, extractor, request, slow_pool, values, write_photo
 

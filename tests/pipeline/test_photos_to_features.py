@@ -3,10 +3,10 @@ import pytest
 import torch
 from PIL import Image
 
-from sgg.boxes import iou
 from sgg.errors import UserError
 from sgg.pipeline import batches, precision
 from sgg.pipeline.pixels import Sizing
+from sgg.structures.boxes import iou
 from tests.detectors import write_detector
 from tests.pipeline.samples import (
     BOXES,

@@ -6,11 +6,11 @@ import torch
 from PIL import Image
 from torchvision.ops import nms
 
-from sgg.boxes import iou, union
-from sgg.config import ExtractSettings
 from sgg.errors import UserError
 from sgg.pipeline import extractor as extractor_module
 from sgg.pipeline.rcnn.suppression import choose_detections
+from sgg.settings.sections import ExtractSettings
+from sgg.structures.boxes import iou, union
 from tests.detectors import CLASSES, stock_model, write_detector
 from tests.pipeline.samples import BOXES, assert_same, extract, extractor, request, slow_pool, values, write_photo
 

@@ -7,8 +7,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg.config import ExtractSettings
 from sgg.pipeline.extractor import Extractor
+from sgg.settings.sections import ExtractSettings
 from tests.detectors import write_detector
 
 

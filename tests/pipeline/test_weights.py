@@ -10,10 +10,10 @@ import torch
 import yaml
 from safetensors.torch import save_file
 
-from sgg.config import ExtractSettings
 from sgg.errors import UserError
 from sgg.pipeline.rcnn import config
 from sgg.pipeline.weights import fingerprint, locate
+from sgg.settings.sections import ExtractSettings
 from sgg.workspace import Workspace
 from tests.detectors import write_detector
 from tests.pipeline.samples import assert_same, extract, extractor, request, write_photo
@@ -70,7 +70,8 @@ def test_a_fingerprint_needs_no_network_library_and_no_connection(tmp_path, sett
 import sys
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit(event))
 from pathlib import Path
-from sgg.pipeline.weights import ExtractSettings, locate
+from sgg.pipeline.weights import ExtractSettings
+from sgg.pipeline.weights import locate
 locate(ExtractSettings(**{values!r}), Path({str(tmp_path)!r})).fingerprint()
 assert not {{"torch", "transformers", "detectron2"}} & set(sys.modules)
 """

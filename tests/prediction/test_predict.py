@@ -30,7 +30,7 @@ def top(graph, count=20):
 
 def assert_as_evaluated(workspace, name, out):
     evaluate(workspace, name, "test", predictions=out / "eval.jsonl")
-    evaluated, photos = read(out / "eval.jsonl"), load_prepared(workspace).photos
+    evaluated, photos = read(out / "eval.jsonl"), load_prepared(workspace).image_folder
     bare = [photos / scene["image"] for scene in evaluated]
     predict_photos(workspace.folder / "runs" / name, bare, out, draw=False)
     graphs = read(out / "graphs.jsonl")
@@ -56,7 +56,7 @@ def predictor(workspace):
 @pytest.fixture
 def photo(workspace, tmp_path):
     prepared = load_prepared(workspace)
-    with Image.open(prepared.photos / prepared.scenes[0].name) as picture:
+    with Image.open(prepared.image_folder / prepared.scenes[0].name) as picture:
         picture.crop((0, 0, 128, 96)).save(tmp_path / "photo.jpg")
     return tmp_path / "photo.jpg"
 
@@ -140,7 +140,7 @@ def test_top_and_min_score_choose_the_triples(predictor, photo):
 
 
 def test_a_run_on_annotated_boxes_takes_them_from_a_scenes_file(workspace, photo, tmp_path):
-    run, photos = workspace.folder / "runs" / "given", load_prepared(workspace).photos
+    run, photos = workspace.folder / "runs" / "given", load_prepared(workspace).image_folder
     assert "train.task=sgdet" in sgg(tmp_path, f"predict {run} photo.jpg --out out", status=2).err
     scene = next(scene for scene in read(workspace.folder / "data" / "scenes.jsonl") if scene["split"] == "test")
     few = [scene | {"objects": scene["objects"][:count], "relations": []} for count in (0, 1)]

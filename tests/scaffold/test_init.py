@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sgg.config import Settings
 from sgg.errors import UserError
-from sgg.params import read_yaml
 from sgg.scaffold.init import PRESETS, init, workspace_files
-from sgg.trainer.recipe import Recipe
+from sgg.settings.overrides import read_yaml
+from sgg.settings.sections import Settings
+from sgg.trainer.model.spec import Spec
 from sgg.trainer.train import train
 from tests.commands import ROOT, edit_params, sgg, shell
 
@@ -38,7 +38,7 @@ def test_with_no_git_identity_the_workspace_is_still_committed(tmp_path, monkeyp
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_gives_a_recipe_that_its_features_can_serve(tmp_path, preset):
     workspace = init(tmp_path, [preset])
-    Recipe.of(workspace.settings.train, tmp_path).check_features(workspace.settings)
+    Spec.of(workspace.settings.train, tmp_path).check_features(workspace.settings)
     assert {"prepare", "extract", "stats", "train", "eval"} <= set(read_yaml(tmp_path / "dvc.yaml")["stages"])
     assert preset in sgg(tmp_path, "init --help").out
 

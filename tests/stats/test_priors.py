@@ -16,11 +16,11 @@ from sgg.cache.rows import unpack
 from sgg.cli import app
 from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
-from sgg.scenes import Vocabulary
 from sgg.stats import codewords
 from sgg.stats.compute import compute_stats
 from sgg.stats.counting import PAIR, Counts
 from sgg.stats.priors import Priors
+from sgg.structures.scenes import Vocabulary
 from tests.cache.extraction import flip_bit, index_of
 from tests.small import build, scenes
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from transformers import BertConfig, BertModel
 
-from sgg.config import StatsSettings
 from sgg.errors import UserError
-from sgg.scenes import BACKGROUND
+from sgg.settings.sections import StatsSettings
 from sgg.stats.priors import word_file_digest
 from sgg.stats.words import glove_vectors, label_vectors
+from sgg.structures.scenes import BACKGROUND
 
 CLEAN = "dog 1 2\ncafé 0.001 4\nlight 5 6\ntraffic 7 8\n"
 NAMES = ["dog", "café", "traffic light"]

@@ -23,7 +23,7 @@ def trained(monkeypatch):
     calls, train = [], cells.train_job
 
     def recorded(job, *arguments, **options):
-        calls.append((job.recipe.train.head, job.recipe.train.seed))
+        calls.append((job.spec.train.head, job.spec.train.seed))
         return train(job, *arguments, **options)
 
     monkeypatch.setattr(cells, "train_job", recorded)
@@ -103,7 +103,7 @@ def test_an_interrupted_study_has_a_report_of_its_finished_seeds(small, monkeypa
     train = cells.train_job
 
     def until_the_second_seed(job, *arguments, **options):
-        if job.recipe.train.seed:
+        if job.spec.train.seed:
             raise KeyboardInterrupt
         return train(job, *arguments, **options)
 
@@ -123,7 +123,7 @@ def test_names_stay_text_in_markdown_and_latex():
 def test_the_report_shows_every_part_in_a_browser_and_loads_and_runs_nothing(small):
     from playwright.sync_api import sync_playwright
 
-    (photos := load_prepared(small).photos).mkdir(exist_ok=True)
+    (photos := load_prepared(small).image_folder).mkdir(exist_ok=True)
     for image in range(24, 32):
         Image.new("RGB", SIZE, "teal").save(photos / f"{image}.jpg")
     write_cache(small.override({"extract.grid": 7}), SHAPE.model_copy(update={"grid": 7}))

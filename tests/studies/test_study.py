@@ -1,7 +1,7 @@
 import pytest
 
 from sgg.errors import UserError
-from sgg.params import validate
+from sgg.settings.overrides import validate
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
 from sgg.studies.lookup import find_study
 from sgg.studies.plan import make_plan
@@ -53,7 +53,7 @@ def test_a_study_file_as_windows_saves_it_equals_a_clean_one(small):
     (small.folder / "mine.yaml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     plan = make_plan(small, *find_study(small, "mine.yaml"))
     assert [(cell.row, cell.seed) for cell in plan.cells if cell.tau is None] == [("café", 0), ("café", 1)]
-    assert plan.cells[0].job.recipe.train.learning_rate == 0.001 and plan.study.metrics == ["R@50", "mR@50"]
+    assert plan.cells[0].job.spec.train.learning_rate == 0.001 and plan.study.metrics == ["R@50", "mR@50"]
 
 
 @pytest.mark.parametrize("name", sorted(set(BUILT_IN_STUDIES) - {"fidelity"}))
@@ -62,8 +62,7 @@ def test_a_built_in_study_can_run_with_equal_sampler_steps_and_selection(small, 
     plan = make_plan(workspace, *find_study(workspace, name, None, 1, None))
     fixed = {"pairs", "positive_share", "background", "batch_size", "select", "learning_rate", "width"}
     assert (
-        len({(cell.job.schedule.steps, str(cell.job.recipe.train.model_dump(include=fixed))) for cell in plan.cells})
-        == 1
+        len({(cell.job.schedule.steps, str(cell.job.spec.train.model_dump(include=fixed))) for cell in plan.cells}) == 1
     )
     assert any(row.baseline != row.name for row in plan.rows)
 

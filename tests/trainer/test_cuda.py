@@ -2,10 +2,10 @@ import pytest
 import torch
 
 import sgg
+from sgg.trainer.engine.step import Stepper
 from sgg.trainer.evaluate import open_run
 from sgg.trainer.heads import HEADS
 from sgg.trainer.modules import MODULES
-from sgg.trainer.step import Stepper
 from tests.small import assert_same_predictions, job_of, predictions
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -27,7 +27,7 @@ def test_replayed_steps_equal_eager_ones_and_never_wait_for_the_gpu(small, head,
         for layer in model.modules():
             if isinstance(layer, torch.nn.Dropout):
                 layer.p = 0
-        stepper = Stepper(model, job.recipe, CUDA)
+        stepper = Stepper(model, job.spec, CUDA)
         stepper.pad = "cuda" if replay else None
         figures = [stepper(batch, 1e-3 * (1 + step)) for step, batch in enumerate(batches[:9])]
         torch.cuda.set_sync_debug_mode("error")

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sgg.trainer.dropout import Dropout
+from sgg.trainer.layers.dropout import Dropout
 
 
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_torchs_seed():

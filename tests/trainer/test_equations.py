@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from sgg import boxes
-from sgg.trainer.components import Trace
-from sgg.trainer.ends import EndsLinear
-from sgg.trainer.geometry import box_numbers, pair_numbers
+from sgg.structures import boxes
 from sgg.trainer.heads.bgnn import confidence_loss
+from sgg.trainer.interface.components import Trace
+from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.layers.spatial import box_encoding, spatial_features
 from tests.small import job_of, shaken
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
@@ -56,7 +56,7 @@ def test_cached_features_are_standardised_by_the_training_split(small):
 
 def test_a_linear_layer_on_both_ends_equals_one_on_their_concatenation(small):
     _, _, found = encoded(small)
-    layer, rows = EndsLinear(16, 5), found.objects
+    layer, rows = PairLinear(16, 5), found.objects
     plain = [
         F.linear(torch.cat([rows[i], rows[j]]), joined(layer), layer.subject.bias) for i, j in ends_of(found.graph)
     ]
@@ -71,7 +71,7 @@ def test_each_pair_gets_its_own_union_gated_channel_by_channel(small, modules):
     for pair, (i, j) in enumerate(ends_of(graph)):
         cells = model.features(batch, "unions")[batch.union_of[pair]].view(2, 2, 6) * gates[pair]  # Eq. 5
         ends = encoder.ends.subject(found.objects[i]) + encoder.ends.object(found.objects[j])
-        place = encoder.placement(pair_numbers(graph.boxes[[i]], graph.boxes[[j]], graph.sizes[[i]]))[0]
+        place = encoder.placement(spatial_features(graph.boxes[[i]], graph.boxes[[j]], graph.sizes[[i]]))[0]
         close(found.pairs[pair], (encoder.union(cells.flatten()) + ends + place).relu())
 
 
@@ -96,7 +96,7 @@ def test_lcm_equals_torchs_own_encoder_on_each_image(small, norm_first):
     [lcm], graph = model.added, found.graph
     added = lcm.refine_objects(torch.zeros_like(found.objects), graph, Trace())
     for rows in images_of(graph):
-        place = lcm.box(box_numbers(graph.boxes[rows], graph.sizes[rows]))
+        place = lcm.box(box_encoding(graph.boxes[rows], graph.sizes[rows]))
         tokens = lcm.token(torch.cat([lcm.words(graph.labels[rows]), place], dim=1))  # Eq. 6 and 7
         for own in lcm.context.layers:  # Eq. 8 to 11
             layer = nn.TransformerEncoderLayer(16, 8, 64, norm_first=norm_first).eval()
@@ -110,7 +110,7 @@ def test_lcm_equals_torchs_own_encoder_on_each_image(small, norm_first):
 def test_eem_follows_its_equations(small):
     model, _, found = encoded(small, modules=["eem"], eem={"mu": 0.6})
     [eem], graph, trace, errors = model.added, found.graph, Trace(), []
-    offsets, numbers = eem.offset(graph, trace), box_numbers(graph.boxes, graph.sizes)
+    offsets, numbers = eem.offset(graph, trace), box_encoding(graph.boxes, graph.sizes)
     for pair, (i, j) in enumerate(ends_of(graph)):
         overlap = boxes.iou(graph.boxes[[i]].numpy(), graph.boxes[[j]].numpy()).item()
         more = torch.tensor([overlap, math.dist(numbers[i, 2:4], numbers[j, 2:4])])

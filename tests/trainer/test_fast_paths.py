@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from sgg import ragged
-from sgg.trainer import attention
-from sgg.trainer.batch import Room, build_layout
-from sgg.trainer.recurrent import packed_states, slotted_states
+from sgg.structures import ragged
+from sgg.trainer.data.batch import PaddedShape, build_layout
+from sgg.trainer.layers import attention
+from sgg.trainer.layers.recurrence import packed_states, slotted_states
 
 batches = given(counts=st.lists(st.integers(0, 6), min_size=1, max_size=5).filter(sum), padding=st.integers(0, 3))
 
@@ -18,7 +18,7 @@ def layout_of(counts, padding):
     torch.manual_seed(0)
     counts = np.array(counts)
     pairs = ragged.ordered_pairs(counts)
-    room = Room(counts.sum() + padding, len(pairs), 0, counts.max() + padding)
+    room = PaddedShape(counts.sum() + padding, len(pairs), 0, counts.max() + padding)
     return build_layout(torch.rand(counts.sum(), 4).numpy(), counts, np.ones((len(counts), 2)), pairs, room)
 
 

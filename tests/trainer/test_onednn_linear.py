@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sgg.trainer.onednn_linear import OneDnnLinear
+from sgg.trainer.layers.linear import OneDnnLinear
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

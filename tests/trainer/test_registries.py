@@ -8,17 +8,17 @@ import pytest
 import torch
 
 import sgg
-from sgg.devices import has_bfloat16
+from sgg.runtime.devices import has_bfloat16
+from sgg.trainer.data.loader import Loader
 from sgg.trainer.debias import DEBIAS
+from sgg.trainer.engine.inference import pair_vectors, store_means
+from sgg.trainer.engine.job import Job
+from sgg.trainer.engine.loop import fit
+from sgg.trainer.engine.step import Stepper
 from sgg.trainer.evaluate import open_run
 from sgg.trainer.heads import HEADS
-from sgg.trainer.inference import pair_vectors, store_means
-from sgg.trainer.job import Job
-from sgg.trainer.loader import Loader
-from sgg.trainer.loop import fit
-from sgg.trainer.model import RelationModel
+from sgg.trainer.model.relation_model import RelationModel
 from sgg.trainer.modules import MODULES
-from sgg.trainer.step import Stepper
 from tests.small import assert_same_predictions, job_of, predictions, shaken
 
 LEARNED = [name for name, head in HEADS.items() if head.learned]
@@ -35,7 +35,7 @@ def every_model(test):
 def started(job):
     """A model past every warm-up."""
     model = shaken(job.build_model())
-    probe = partial(pair_vectors, model, Loader(job.prepared.scenes, job.annotated, job.recipe.train, False))
+    probe = partial(pair_vectors, model, Loader(job.prepared.scenes, job.annotated, job.spec.train, False))
     for step in range(job.schedule.epoch_steps):
         for module in model.added:
             module.before_step(step, probe)
@@ -91,7 +91,7 @@ def test_a_mixed_precision_step_has_nearly_the_float32_loss(small, head, task):
     figures = []
     for precision in ("auto", "float32"):
         job = job_of(small, head=head, task=task, modules=list(MODULES), precision=precision)
-        stepper = Stepper(started(job).eval(), job.recipe, CPU)
+        stepper = Stepper(started(job).eval(), job.spec, CPU)
         figures.append(stepper(job.loader.training_batch(job.schedule, 5, "cpu"), 1e-3)[:-1].sum())
     assert figures[0] != figures[1]
     torch.testing.assert_close(*figures, rtol=0.05, atol=0)
@@ -106,7 +106,7 @@ def test_annotations_beyond_the_task_change_no_prediction(small, head, task, mod
         hidden = replace(hidden, labels=np.random.default_rng(0).permutation(scenes.labels))
     if task == "sgdet":
         hidden = replace(hidden, boxes=scenes.boxes[::-1].copy())
-    loader = Loader(hidden, job.index, job.recipe.train, task == "sgdet")
+    loader = Loader(hidden, job.index, job.spec.train, task == "sgdet")
     assert_same_predictions(predictions(model, job.loader), predictions(model, loader), tolerance=0)
 
 
@@ -125,7 +125,7 @@ def test_each_debiasing_method_changes_the_predictions_of_each_head(small, head,
 @pytest.mark.parametrize("head", LEARNED)
 def test_tde_cancels_the_frequency_bias_and_keeps_the_offset_of_eem(small, head):
     job = job_of(small, head=head, modules=["eem"], debias=["tde"])
-    model = shaken(RelationModel(job.recipe, job.build_model().setup)).eval()
+    model = shaken(RelationModel(job.spec, job.build_model().setup)).eval()
     store_means(model, job.loader, job.schedule.images)
     batch = next(job.loader.unlabelled(job.prepared.scenes.images("val"), 8)).batch
     whole, offset = model(batch).logits, model(batch, offsets_only=True).logits

@@ -10,10 +10,10 @@ import torch
 from sgg import compute_stats, evaluate, train
 from sgg.datasets.prepared import save_prepared
 from sgg.errors import UserError
-from sgg.outputs import exclusive
-from sgg.trainer.recipe import Recipe
-from sgg.trainer.restore import load_model
-from sgg.trainer.step import Stepper
+from sgg.files.atomic import exclusive
+from sgg.trainer.engine.step import Stepper
+from sgg.trainer.model.spec import Spec
+from sgg.trainer.runs.restore import load_model
 from tests.commands import contents, edit_params, sgg
 from tests.small import SHAPE, scenes, write_cache
 
@@ -52,7 +52,7 @@ def test_the_evaluations_batch_size_changes_no_figure(small):
 def test_weights_of_another_head_are_refused_and_the_mismatch_is_named(small):
     run, other = train(small), train(small.override({"train.head": "product"}), "other")
     with pytest.raises(UserError, match=r"does not fit.*head\."):
-        load_model(run, Recipe.of(other.info.train, small.folder), torch.device("cpu"))
+        load_model(run, Spec.of(other.info.train, small.folder), torch.device("cpu"))
     shutil.copy(other.weights_path, run.weights_path)
     with pytest.raises(UserError, match=r"weights\.safetensors is damaged, or of another head"):
         evaluate(small)
@@ -164,7 +164,7 @@ def test_a_label_that_the_word_vectors_lack_gets_one_message(small, capsys):
 
 def test_an_edited_run_and_one_of_a_later_format_are_refused(small, monkeypatch):
     path = train(small.override({"train.head": "freq"})).folder / "model" / "run.json"
-    monkeypatch.setattr("sgg.trainer.run.FORMAT", 0)
+    monkeypatch.setattr("sgg.trainer.runs.folder.FORMAT", 0)
     with pytest.raises(UserError, match="format version 1"):
         evaluate(small)
     path.write_text(path.read_text().replace("predcls", "sgcls"))

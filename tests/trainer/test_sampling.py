@@ -7,15 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.generated import random_scenes
-from sgg import boxes, ragged
-from sgg.config import TrainSettings
-from sgg.trainer.assignment import assign_labels
-from sgg.trainer.candidates import Candidates
+from sgg.settings.sections import TrainSettings
+from sgg.structures import boxes, ragged
+from sgg.trainer.data.batch import Candidates
+from sgg.trainer.data.sampling import Matches, one_relation_a_pair, sample_pairs
 from sgg.trainer.debias.bls import BiLevelSampling
 from sgg.trainer.debias.logit_adjust import LogitAdjustment
 from sgg.trainer.debias.reweight import Reweighting
-from sgg.trainer.graph import IGNORED
-from sgg.trainer.sampling import Matches, one_relation_a_pair, sample_pairs
+from sgg.trainer.interface.graph import IGNORED, assign_labels
 from tests.evaluation.cases import APART, make_scenes
 from tests.small import job_of
 
@@ -31,7 +30,7 @@ def test_annotated_pairs_fill_the_budget_with_positives_under_their_cap(seed, bu
     rng, scenes = np.random.default_rng(seed), random_scenes((3, 0, 0), 5, 4, seed=seed)
     counts = scenes.box_counts
     found, kept = all_candidates(scenes.sizes, counts, scenes.boxes), one_relation_a_pair(scenes, rng)
-    ends, settings = scenes.relation_ends, TrainSettings(pairs=budget, positive_share=share)
+    ends, settings = scenes.relation_pairs, TrainSettings(pairs=budget, positive_share=share)
     rows, targets = sample_pairs(found, Matches.identity(scenes), ends[kept], scenes.relations[kept, 2], settings, rng)
     annotated = {(*pair, p) for pair, p in zip(ends.tolist(), scenes.relations[:, 2].tolist(), strict=True)}
     related = {triple[:2] for triple in annotated}
@@ -57,7 +56,7 @@ def test_detections_are_labelled_and_paired_as_the_protocol_says(seed):
     matches = Matches.of_detections(scenes, found)
     assert matches.labels.tolist() == labels.tolist()
 
-    ends, ids = scenes.relation_ends, np.arange(1, len(scenes.relations) + 1)
+    ends, ids = scenes.relation_pairs, np.arange(1, len(scenes.relations) + 1)
     rows, targets = sample_pairs(found, matches, ends, ids, TrainSettings(), rng)
     fits, barred = (overlaps >= 0.5) & (labels[:, None] == scenes.labels), set()
     for number, (subject, object_) in enumerate(ends, 1):

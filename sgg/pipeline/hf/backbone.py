@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from transformers import AutoModel
 
 from sgg.cache.features import FeatureShape
-from sgg.config import ExtractSettings
 from sgg.errors import UserError, first_line
 from sgg.pipeline.folding import fold_neighbours
 from sgg.pipeline.hf.loading import load_model, read_preprocessing
 from sgg.pipeline.pixels import Pixels
 from sgg.pipeline.source import Source
 from sgg.pipeline.weights import NetworkFiles
+from sgg.settings.sections import ExtractSettings
 
 _MOST_EXTRA_TOKENS = 9  # a class token and registers
 

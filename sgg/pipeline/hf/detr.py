@@ -9,9 +9,7 @@ from torch.nn import functional
 from torchvision.ops import box_convert, box_iou
 from transformers import AutoModelForObjectDetection
 
-from sgg.boxes import MATCH_IOU
 from sgg.cache.features import FeatureShape
-from sgg.config import ExtractSettings
 from sgg.errors import UserError
 from sgg.pipeline.device_copies import upload
 from sgg.pipeline.folding import fold_neighbours
@@ -19,7 +17,9 @@ from sgg.pipeline.hf.loading import load_model, read_preprocessing
 from sgg.pipeline.pixels import Pixels
 from sgg.pipeline.source import Detections, Source, require_finite
 from sgg.pipeline.weights import NetworkFiles
-from sgg.scenes import BACKGROUND, normal_name
+from sgg.settings.sections import ExtractSettings
+from sgg.structures.boxes import MATCH_IOU
+from sgg.structures.scenes import BACKGROUND, normal_name
 
 _PROJECTIONS = ("input_projection", "input_proj", "encoder_input_proj")  # DETR's, Deformable DETR's and RT-DETR's
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sgg.errors import UserError
-from sgg.params import merge, read_yaml
+from sgg.settings.overrides import merge, read_yaml
 
 CLASS_NAMES = "CLASS_NAMES"
 """The one key that sgg adds to Detectron2's: the detector's classes, without the background."""

@@ -7,13 +7,13 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.data import MetadataCatalog
 from detectron2.modeling import build_model
 
-from sgg.config import ExtractSettings
 from sgg.errors import UserError, first_line
-from sgg.params import flatten, merge
 from sgg.pipeline.checkpoints import load_strictly, read_weights
 from sgg.pipeline.rcnn.config import CLASS_NAMES, ONLY_RCNNS
 from sgg.pipeline.rcnn.network import RCNN, Conventions
 from sgg.pipeline.weights import NetworkFiles
+from sgg.settings.overrides import flatten, merge
+from sgg.settings.sections import ExtractSettings
 
 _SUPPORTED = {
     "MODEL.META_ARCHITECTURE": ("GeneralizedRCNN", "PanopticFPN"),

@@ -12,12 +12,12 @@ import torch
 from detectron2.layers import FrozenBatchNorm2d
 from torch import Tensor
 
-from sgg.config import ExtractSettings
 from sgg.errors import UserError
 from sgg.pipeline.checkpoints import load_strictly, read_weights
 from sgg.pipeline.rcnn.detectron import box_config, build
 from sgg.pipeline.rcnn.network import RCNN, Conventions
 from sgg.pipeline.weights import NetworkFiles
+from sgg.settings.sections import ExtractSettings
 
 _CONVENTIONS = Conventions(short=600, long=1000, bgr=True, inclusive=True)
 _DEPTHS = {6: 50, 23: 101, 36: 152}  # by the blocks of the third stage

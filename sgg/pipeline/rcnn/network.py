@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sgg.cache.features import FeatureShape
-from sgg.config import ExtractSettings
 from sgg.errors import UserError, first_line
 from sgg.pipeline.device_copies import upload
 from sgg.pipeline.folding import fold, is_batch_norm
@@ -20,7 +19,8 @@ from sgg.pipeline.rcnn.proposals import propose
 from sgg.pipeline.rcnn.pyramid import Pyramid
 from sgg.pipeline.rcnn.suppression import choose_detections
 from sgg.pipeline.source import Detections, Source, require_finite
-from sgg.scenes import BACKGROUND, normal_name
+from sgg.settings.sections import ExtractSettings
+from sgg.structures.scenes import BACKGROUND, normal_name
 
 _UNION_STRIDE = 16
 

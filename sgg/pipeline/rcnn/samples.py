@@ -12,7 +12,7 @@ from detectron2.structures import Boxes, Instances
 
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError
-from sgg.photos import load_photo
+from sgg.files.images import load_image
 
 
 class Mapper:
@@ -27,7 +27,7 @@ class Mapper:
         scene = self.prepared.scenes[image]
         width, height = scene.size.tolist()
         try:
-            photo = load_photo(self.prepared.photos / scene.name, self.prepared.upright, (width, height))
+            photo = load_image(self.prepared.image_folder / scene.name, self.prepared.upright, (width, height))
         except UserError as error:  # raised in a worker process, it would arrive wrapped in a traceback
             return {"width": width, "height": height, "error": error}
         sample = AugInput(np.array(photo)[..., self.colours].copy(), boxes=np.array(scene.boxes))

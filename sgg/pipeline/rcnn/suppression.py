@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from sgg.config import ExtractSettings
+from sgg.settings.sections import ExtractSettings
 
 _CANDIDATES_PER_DETECTION = 12  # a first guess, which only decides the speed
 

@@ -10,10 +10,10 @@ from detectron2.utils.env import seed_all_rng
 
 from sgg.console import say
 from sgg.errors import UserError, suggestion
-from sgg.params import flatten, merge
 from sgg.pipeline.checkpoints import check_keys, read_weights
 from sgg.pipeline.rcnn.config import CLASS_NAMES, find_config, read_config
 from sgg.pipeline.rcnn.detectron import box_config, build
+from sgg.settings.overrides import flatten, merge
 from sgg.workspace import Workspace
 
 _TINY = Path(__file__).with_name("tiny.yaml")

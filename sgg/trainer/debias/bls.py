@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from sgg.config import Section, Share
-from sgg.trainer.components import Debias, Resampling
-from sgg.trainer.graph import IGNORED
+from sgg.settings.sections import Section, Share
+from sgg.trainer.interface.components import Debias, Resampling
+from sgg.trainer.interface.graph import IGNORED
 
 
 class BiLevelSampling(Debias):

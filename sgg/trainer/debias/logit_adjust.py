@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from sgg.config import Section
-from sgg.trainer.components import Debias, Setup
+from sgg.settings.sections import Section
+from sgg.trainer.interface.components import Debias, Setup
 
 
 class LogitAdjustment(Debias):

@@ -6,9 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from sgg.config import Section
-from sgg.trainer.components import Debias, Setup, Trace
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Section
+from sgg.trainer.interface.components import Debias, Setup, Trace
+from sgg.trainer.interface.graph import Graph
 
 
 class Reweighting(Debias):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from sgg.trainer.components import Debias
+from sgg.trainer.interface.components import Debias
 
 
 class TotalDirectEffect(Debias):

@@ -1,6 +1,5 @@
 """Relation heads: one file and one line here each."""
 
-from sgg.trainer.components import Head
 from sgg.trainer.heads.bgnn import Bgnn
 from sgg.trainer.heads.freq import Freq
 from sgg.trainer.heads.grcnn import GraphRcnn
@@ -8,6 +7,7 @@ from sgg.trainer.heads.imp import Imp
 from sgg.trainer.heads.motifs import Motifs
 from sgg.trainer.heads.product import Product
 from sgg.trainer.heads.transformer import Transformer
+from sgg.trainer.interface.components import Head
 
 HEADS: dict[str, type[Head]] = {
     "freq": Freq,

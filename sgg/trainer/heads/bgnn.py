@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.config import Count, Section, Share
-from sgg.trainer.components import Head, HeadOutput, Setup
-from sgg.trainer.ends import EndsLinear
-from sgg.trainer.geometry import BoxEmbedding, box_numbers
-from sgg.trainer.graph import Graph, Targets
+from sgg.settings.sections import Count, Section, Share
+from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.graph import Graph, Targets
+from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.layers.spatial import BoxEmbedding, box_encoding
 
 _LEAST_CONFIDENCE = 0.06
 _LEAST_OBJECT_SCORE = 0.03
@@ -27,7 +27,7 @@ class Confidence(nn.Module):
         width = setup.width
         self.words, self.box = setup.label_table(), BoxEmbedding()
         self.visual = nn.Linear(width, width)
-        self.ends = EndsLinear(self.words.embedding_dim + BoxEmbedding.WIDTH, width)
+        self.ends = PairLinear(self.words.embedding_dim + BoxEmbedding.WIDTH, width)
         self.predicates = nn.Sequential(
             *(nn.LayerNorm(2 * width), nn.ReLU(True), nn.Linear(2 * width, width)),
             *(nn.LayerNorm(width), nn.ReLU(True), nn.Linear(width, setup.predicates - 1)),
@@ -36,7 +36,7 @@ class Confidence(nn.Module):
         nn.init.constant_(self.related.bias, -1.5)  # starts the gate on its slope, where it has a gradient
 
     def forward(self, edges: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
-        own = [self.box(box_numbers(graph.boxes, graph.sizes)), graph.probabilities @ self.words.weight]
+        own = [self.box(box_encoding(graph.boxes, graph.sizes)), graph.probabilities @ self.words.weight]
         inputs = [self.visual(edges.detach().relu()), self.ends(torch.cat(own, dim=1).relu(), graph)]
         predicates = self.predicates(torch.cat(inputs, dim=1))
         return predicates.float(), self.related(predicates).float()

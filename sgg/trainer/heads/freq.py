@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from sgg.config import Section
-from sgg.trainer.components import Head, HeadOutput, Setup
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Section
+from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.graph import Graph
 
 
 class Freq(Head):

@@ -6,11 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.config import Count, Section, TrainSettings
-from sgg.trainer.attention import attend, check_heads
-from sgg.trainer.components import Head, HeadOutput, Setup
-from sgg.trainer.geometry import BOX_NUMBERS, box_numbers
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Count, Section, TrainSettings
+from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.layers.attention import attend, check_heads
+from sgg.trainer.layers.spatial import BOX_ENCODING, box_encoding
 
 
 def _mlp(inputs: int, width: int) -> nn.Module:
@@ -24,11 +24,11 @@ class RelationProposals(nn.Module):
         super().__init__()
         self.kept = kept
         self.from_class = nn.ModuleList(_mlp(classes, 64) for _ in range(2))
-        self.from_box = nn.ModuleList(_mlp(BOX_NUMBERS, 64) for _ in range(2))
+        self.from_box = nn.ModuleList(_mlp(BOX_ENCODING, 64) for _ in range(2))
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         """[pairs] logits, and whether each pair is among its image's best."""
-        numbers = box_numbers(graph.boxes, graph.sizes)
+        numbers = box_encoding(graph.boxes, graph.sizes)
         subjects, objects = (
             graph.by_image(torch.cat([by_class(graph.probabilities), by_box(numbers)], dim=1))
             for by_class, by_box in zip(self.from_class, self.from_box, strict=True)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.config import Count, Section
-from sgg.trainer.components import Head, HeadOutput, Setup
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Count, Section
+from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.graph import Graph
 
 
 class Gru(nn.Module):

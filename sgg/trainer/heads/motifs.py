@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.config import Count, Dropout, Section
-from sgg.trainer.components import Head, HeadOutput, Setup
-from sgg.trainer.ends import EndsLinear
-from sgg.trainer.graph import Graph
-from sgg.trainer.recurrent import BiLstm
+from sgg.settings.sections import Count, Dropout, Section
+from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.layers.recurrence import BiLstm
 
 
 class LabelDecoder(nn.Module):
@@ -66,7 +66,7 @@ class Motifs(Head):
         self.edge_input = nn.Linear(2 * width + self.words.embedding_dim, width)
         self.edge_context = BiLstm(width, settings.edge_layers)
         self.norm = nn.LayerNorm(width)
-        self.ends = EndsLinear(width, width)
+        self.ends = PairLinear(width, width)
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         context = torch.cat([objects, self.object_context(objects, graph)], dim=1)

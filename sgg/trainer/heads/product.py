@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.config import Count, Section
-from sgg.trainer.components import Head, HeadOutput, Setup
-from sgg.trainer.geometry import area, corners_within
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Count, Section
+from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.layers.spatial import area, corners_within
 
 
 class Product(Head):

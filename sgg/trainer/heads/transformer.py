@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.config import Count, TrainSettings
-from sgg.trainer.attention import AttentionSettings, ContextEncoder, check_heads
-from sgg.trainer.components import Head, HeadOutput, Setup
-from sgg.trainer.ends import EndsLinear
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Count, TrainSettings
+from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.layers.attention import AttentionSettings, ContextEncoder, check_heads
+from sgg.trainer.layers.linear import PairLinear
 
 
 class Transformer(Head):
@@ -34,8 +34,8 @@ class Transformer(Head):
         self.words = setup.label_table()
         self.edge_input = nn.Linear(2 * width + self.words.embedding_dim, width)
         self.edge_context = ContextEncoder(width, settings.edge_layers, settings)
-        self.gated = EndsLinear(width, width)
-        self.direct = EndsLinear(width, width)
+        self.gated = PairLinear(width, width)
+        self.direct = PairLinear(width, width)
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         context = self.object_context(objects, graph)

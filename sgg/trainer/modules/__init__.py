@@ -1,6 +1,6 @@
 """Modules that go with any learned head. They act in the order of these lines."""
 
-from sgg.trainer.components import Module
+from sgg.trainer.interface.components import Module
 from sgg.trainer.modules.calibration import Calibration
 from sgg.trainer.modules.eem import ExperienceEstimation
 from sgg.trainer.modules.lam import LanguageAttention

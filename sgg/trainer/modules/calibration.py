@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from sgg.config import Section
-from sgg.trainer.components import Module, Setup, Trace
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Section
+from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.graph import Graph
 from sgg.trainer.modules.coarse import CoarseClassifier
 
 

@@ -3,8 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.trainer.components import Setup, Trace
-from sgg.trainer.graph import IGNORED, Graph
+from sgg.trainer.interface.components import Setup, Trace
+from sgg.trainer.interface.graph import IGNORED, Graph
 
 
 class CoarseClassifier(nn.Module):

@@ -4,12 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.config import Count, Section, Share, TrainSettings
+from sgg.settings.sections import Count, Section, Share, TrainSettings
 from sgg.stats.priors import normalised
-from sgg.trainer.components import Module, Setup, Trace
-from sgg.trainer.ends import EndsLinear
-from sgg.trainer.geometry import BOX_NUMBERS, box_numbers, centres, iou
-from sgg.trainer.graph import Graph
+from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.layers.spatial import BOX_ENCODING, box_encoding, centres, iou
 
 
 class ExperienceEstimation(Module):
@@ -37,9 +37,9 @@ class ExperienceEstimation(Module):
         self.subject_words, self.object_words = setup.label_table(), setup.label_table()
         self.subject = nn.Linear(self.subject_words.embedding_dim, width)
         self.object = nn.Linear(self.object_words.embedding_dim, width)
-        self.position = nn.Linear(2 * BOX_NUMBERS + 2, width)
+        self.position = nn.Linear(2 * BOX_ENCODING + 2, width)
         # One layer on [subject; object; position], by block.
-        self.from_ends, self.from_position = EndsLinear(width, width), nn.Linear(width, width, bias=False)
+        self.from_ends, self.from_position = PairLinear(width, width), nn.Linear(width, width, bias=False)
         self.estimate = nn.Linear(width, setup.predicates)
         for role, counts in (("subject", setup.priors.subject_counts), ("object", setup.priors.object_counts)):
             self.register_buffer(f"{role}_marginals", torch.tensor(normalised(counts)).float(), persistent=False)
@@ -65,7 +65,7 @@ class ExperienceEstimation(Module):
 
 def pair_position(graph: Graph) -> Tensor:
     """[pairs, 20]: both boxes, their IoU and the distance of their centres."""
-    numbers, centre = box_numbers(graph.boxes, graph.sizes), centres(graph.boxes) / graph.sizes
+    numbers, centre = box_encoding(graph.boxes, graph.sizes), centres(graph.boxes) / graph.sizes
     overlap = iou(graph.at_subjects(graph.boxes), graph.at_objects(graph.boxes))
     distance = (graph.at_subjects(centre) - graph.at_objects(centre)).norm(dim=1)
     return torch.cat([graph.at_subjects(numbers), graph.at_objects(numbers), overlap[:, None], distance[:, None]], 1)

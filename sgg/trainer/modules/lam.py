@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.config import Count, Section
-from sgg.trainer.components import Module, Setup, Trace
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Count, Section
+from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.graph import Graph
 
 _SIDE = 5
 """Two 3 x 3 convolutions take a matrix of this side to one cell."""

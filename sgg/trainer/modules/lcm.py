@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.config import Count, TrainSettings
-from sgg.trainer.attention import AttentionSettings, ContextEncoder, check_heads
-from sgg.trainer.components import Module, Setup, Trace
-from sgg.trainer.geometry import BoxEmbedding, box_numbers
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Count, TrainSettings
+from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.layers.attention import AttentionSettings, ContextEncoder, check_heads
+from sgg.trainer.layers.spatial import BoxEmbedding, box_encoding
 
 
 class LanguageContext(Module):
@@ -37,5 +37,5 @@ class LanguageContext(Module):
         self.project = nn.Linear(settings.width, setup.width, bias=False)
 
     def refine_objects(self, objects: Tensor, graph: Graph, trace: Trace) -> Tensor:
-        tokens = self.token(torch.cat([self.words(graph.labels), self.box(box_numbers(graph.boxes, graph.sizes))], 1))
+        tokens = self.token(torch.cat([self.words(graph.labels), self.box(box_encoding(graph.boxes, graph.sizes))], 1))
         return objects + self.project(self.context(tokens, graph))

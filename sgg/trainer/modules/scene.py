@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.config import Section
-from sgg.trainer.components import Module, Setup, Trace
-from sgg.trainer.graph import Graph
+from sgg.settings.sections import Section
+from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.graph import Graph
 from sgg.trainer.modules.additive import AdditiveAttention
 
 

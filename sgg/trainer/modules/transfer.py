@@ -9,9 +9,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from sgg.config import Count, Section
-from sgg.trainer.components import Module, Setup, Trace
-from sgg.trainer.graph import IGNORED, Graph
+from sgg.settings.sections import Count, Section
+from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.graph import IGNORED, Graph
 from sgg.trainer.modules.additive import AdditiveAttention
 from sgg.trainer.modules.coarse import CoarseClassifier
 

@@ -1,0 +1,1 @@
+"""Atomic writes and locks, fingerprints, images and text."""

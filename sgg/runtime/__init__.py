@@ -1,0 +1,1 @@
+"""Devices, Dask and users' own code."""

@@ -1,0 +1,1 @@
+"""The typed sections of `params.yaml`; reading and overriding them."""

@@ -1,0 +1,261 @@
+"""`params.yaml` as typed settings. Each attribute's docstring is its comment in that file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from sgg.errors import MAX_BOXES, MAX_CLASSES, MAX_PREDICATES
+
+Task = Literal["predcls", "sgcls", "sgdet"]
+Protocol = Literal["vg", "vrd"]
+BoxKind = Literal["annotated", "detected"]
+
+
+def _listed(value: Any) -> Any:
+    """People write one name, or nothing, where a list is meant."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return [] if value is None else [value] if isinstance(value, int) else value
+
+
+Listed = BeforeValidator(_listed)
+Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Section(BaseModel):
+    """The base of every group of settings, those of heads and modules too."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+    )
+
+
+class DataSettings(Section):
+    """The annotations, read by `sgg prepare`."""
+
+    format: Literal["demo", "scenes", "vg150", "vrd", "visual-genome", "gqa", "open-images", "coco"] = "demo"
+    """demo, scenes, vg150, vrd, visual-genome, gqa, open-images or coco."""
+    source: str | None = None
+    """The annotations' file or folder. The demo has none."""
+    images: str | None = None
+    """The photos' folder; null looks beside the source."""
+    partial: bool = False
+    """Keep only the images whose photo exists."""
+    exif: Literal["auto", "apply", "ignore"] = "auto"
+    """Whether boxes refer to the photo after its EXIF rotation: apply, ignore, or auto for the format's own rule."""
+    val_fraction: Share = 0.1
+    """The share of training images that become the validation split, where the source has none."""
+    test_fraction: Share = 0.1
+    """The same for the test split."""
+    top_classes: Annotated[int, Field(ge=1, le=MAX_CLASSES)] | None = None
+    """Keep this many of the training split's most frequent classes; null keeps all (150 for visual-genome)."""
+    top_predicates: Annotated[int, Field(ge=1, le=MAX_PREDICATES)] | None = None
+    """The same for predicates (50 for visual-genome)."""
+    exclude_predicates: Annotated[list[str], Listed] = []
+    """Predicates to leave out."""
+    demo_images: Annotated[int, Field(ge=10, le=1_000_000)] = 1000
+    """How many pictures the demo generates."""
+    demo_seed: Seed = 0
+    """The seed of those pictures."""
+
+
+class ExtractSettings(Section):
+    """Stage 1, `sgg extract`. With neither a detector nor a backbone, no photo is read."""
+
+    detector: str | None = None
+    """Supplies boxes and class scores: detectron2:CONFIG, hf:NAME, maskrcnn:FILE or null."""
+    weights: str | None = None
+    """The weight file of a detectron2: detector."""
+    backbone: str | None = "hf:facebook/dinov2-small"
+    """Supplies features: hf:NAME, or null for the detector's own."""
+    boxes: Annotated[list[BoxKind], Listed, Field(min_length=1)] = ["annotated"]
+    """[annotated] serves PredCls and SGCls; add detected for SGDet."""
+    size: Annotated[int, Field(ge=32, le=4096)] | None = None
+    """The input's short side in pixels; null is the model's own."""
+    grid: Annotated[int, Field(ge=1, le=7)] = 2
+    """A union box is averaged over grid x grid cells, from 1 to 7."""
+    dtype: Literal["int8", "float16"] = "int8"
+    """How features are stored: int8 or float16."""
+    precision: Literal["auto", "float32"] = "auto"
+    """auto computes in 16 bits where the hardware has it and the first photos agree with float32."""
+    detections: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 80
+    """The most detections that an image keeps."""
+    min_score: Share = 0.01
+    """The score that a detection must exceed."""
+    nms: Share = 0.3
+    """The IoU above which an R-CNN's detection suppresses a weaker one of its class."""
+    eval_pairs: Count = 2048
+    """Unordered pairs of detections that a validation or test image keeps."""
+    train_pairs: Count = 512
+    """The same for a training image."""
+    compressor: Literal["zstd", "blosc", "gzip"] | None = None
+    """The numcodecs compressor of new parts: zstd, blosc, gzip or null."""
+    part_size: Count = 256
+    """The most images in a part: one Dask task, and the most that an interruption loses."""
+    cache: str = "cache"
+    """Where the stores are kept: a folder or an s3:// URL."""
+
+    @property
+    def reads_images(self) -> bool:
+        return bool(self.detector or self.backbone)
+
+    @field_validator("boxes")
+    @classmethod
+    def _annotated_always(cls, kinds: list[BoxKind]) -> list[BoxKind]:
+        """Codewords are clustered on annotated boxes in every task, and the same pass computes them."""
+        return ["annotated", "detected"] if "detected" in kinds else ["annotated"]
+
+    @model_validator(mode="after")
+    def _sources_make_sense(self) -> "ExtractSettings":
+        kind, _, name = (self.detector or "").partition(":")
+        if self.detector is not None and not (name and kind in ("detectron2", "hf", "maskrcnn")):
+            raise ValueError(f"detector is {self.detector!r}; write detectron2:CONFIG, hf:NAME, maskrcnn:FILE or null")
+        if self.backbone is not None and not (self.backbone.startswith("hf:") and self.backbone[3:]):
+            raise ValueError(f"backbone is {self.backbone!r}; write hf:NAME or null")
+        if self.weights and kind != "detectron2":
+            raise ValueError("weights has no effect without a detectron2: detector; set it to null")
+        if "detected" in self.boxes and not self.detector:
+            raise ValueError("detected boxes need extract.detector")
+        return self
+
+
+class DetectorSettings(Section):
+    """`sgg fit-detector`, which trains a Detectron2 R-CNN on the training split."""
+
+    config: str = "COCO-Detection/faster_rcnn_R_50_FPN_1x.yaml"
+    """A Detectron2 config file, a model zoo name, or tiny for a small R-18 that trains on a CPU."""
+    weights: str | None = None
+    """A weight file to fine-tune; null trains from scratch."""
+    steps: Count = 90_000
+    """Optimiser steps."""
+    batch_size: Count = 16
+    """Images in a step."""
+    learning_rate: Annotated[float, Field(gt=0)] = 0.02
+    """The peak learning rate."""
+    seed: Seed = 0
+    """Seeds the weights and the order of images."""
+    options: dict[str, Any] = {}
+    """Further Detectron2 settings, such as {INPUT: {MIN_SIZE_TEST: 600}}."""
+
+
+class StatsSettings(Section):
+    """Stage 2, `sgg stats`."""
+
+    words: Annotated[str, Field(pattern=r"^(hf|glove):.+")] = "hf:sentence-transformers/all-MiniLM-L6-v2"
+    """Where label vectors come from: a text encoder, hf:NAME, or a text file, glove:FILE."""
+    samples: Count = 256
+    """The most pairs of each predicate that K-means clusters into codewords."""
+    seed: Seed = 0
+    """Seeds that sample and K-means."""
+
+
+class TrainSettings(Section):
+    """Stage 3, `sgg train`. Each head, module and debiasing method has a section of its own here."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, dict[str, Any]]
+
+    task: Task = "predcls"
+    """predcls (boxes and labels are given), sgcls (boxes are) or sgdet (neither is)."""
+    head: str = "transformer"
+    """freq, product, imp, motifs, transformer, grcnn, bgnn, or your own module:Class."""
+    modules: Annotated[list[str], Listed] = []
+    """Any of lam, lcm, eem (LANDMARK), scene, transfer, calibration (He et al.), or module:Class."""
+    debias: Annotated[list[str], Listed] = []
+    """Any of bls, tde, reweight, logit-adjust, or module:Class."""
+    frequency_bias: bool = True
+    """Add the log of each class pair's predicate frequencies to the logits. The freq head always does."""
+    labels: Literal["learned", "detector"] = "learned"
+    """Outside PredCls, object labels are learned here or kept from the detector."""
+    width: Annotated[int, Field(ge=8, le=8192, multiple_of=8)] = 128
+    """The width of object and pair vectors."""
+    dropout: Dropout = 0.2
+    """Dropout on the encoder's object vectors."""
+    epochs: Count = 10
+    """Passes over the training split, each followed by validation and a checkpoint."""
+    steps: Count | None = None
+    """Train for this many optimiser steps instead; null follows epochs."""
+    batch_size: Count = 16
+    """Images in a step."""
+    pairs: Count = 1024
+    """The most ordered pairs that an image gives to a step."""
+    positive_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """The most of those that annotated pairs may take."""
+    background: Share = 1.0
+    """The share of an image's unrelated pairs that may fill the rest."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    """adamw, or sgd with momentum 0.9."""
+    learning_rate: Annotated[float, Field(gt=0)] = 2e-3
+    """The peak rate, used as written at any batch size."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.1
+    """Applied to matrices, not to biases or norms."""
+    warmup: Share = 0.05
+    """The share of the steps over which the rate rises."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    """The rate after the warm-up: cosine or constant."""
+    clip: Annotated[float, Field(gt=0)] = 5.0
+    """The largest gradient norm."""
+    loss_weights: dict[str, Annotated[float, Field(ge=0)]] = {}
+    """Factors on the losses, by their names in curves.csv, such as {object: 0.5}."""
+    precision: Literal["auto", "float32"] = "auto"
+    """auto trains in bfloat16 where the hardware has it. Evaluation is always in float32."""
+    select: str = "F@50"
+    """The validation metric that picks the checkpoint; vrd/R@50 is R@50 under VRD's protocol."""
+    seed: Seed = 0
+    """Seeds the weights, dropout and sampling."""
+
+    @field_validator("modules", "debias")
+    @classmethod
+    def _each_once(cls, names: list[str]) -> list[str]:
+        return list(dict.fromkeys(names))
+
+    @property
+    def sections(self) -> dict[str, dict[str, Any]]:
+        """The components' own settings, by name."""
+        return self.__pydantic_extra__
+
+    @property
+    def box_kind(self) -> BoxKind:
+        return "detected" if self.task == "sgdet" else "annotated"
+
+
+class EvalSettings(Section):
+    """`sgg eval`."""
+
+    ks: Annotated[list[Count], Listed, Field(min_length=1)] = [20, 50, 100]
+    """The K of each recall."""
+    top_n: Annotated[list[Count], Listed] = [1, 5]
+    """The N of LANDMARK's Top-N recall."""
+    zero_shot: str | None = None
+    """A JSON list of zero-shot [subject, object, predicate] triples; null derives them from the training split."""
+    logits: Literal["all", "offsets"] = "all"
+    """offsets scores with the modules' offsets alone, such as EEM's."""
+    batch_size: Count = 64
+    """The most images in a batch. It changes no prediction."""
+
+
+class DaskSettings(Section):
+    """Where extraction, statistics and studies run."""
+
+    scheduler: str | None = None
+    """A Dask scheduler's address; null uses this machine, with a worker for each GPU."""
+
+
+class Settings(Section):
+    data: DataSettings = DataSettings()
+    extract: ExtractSettings = ExtractSettings()
+    stats: StatsSettings = StatsSettings()
+    train: TrainSettings = TrainSettings()
+    eval: EvalSettings = EvalSettings()
+    detector: DetectorSettings = DetectorSettings()
+    dask: DaskSettings = DaskSettings()
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    """auto, cpu, cuda or cuda:N."""

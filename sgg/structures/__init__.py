@@ -1,0 +1,1 @@
+"""Boxes, ragged arrays, and scenes with their file format."""

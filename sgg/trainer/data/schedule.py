@@ -1,0 +1,87 @@
+"""Which images each step sees, and at which learning rate. All of it follows from the seed and the step."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from sgg.stats.counting import marginals, relation_shares
+from sgg.stats.priors import Priors
+from sgg.structures import ragged
+from sgg.structures.scenes import Scenes
+from sgg.trainer.interface.components import Resampling
+from sgg.trainer.model.spec import Spec
+
+_RESAMPLING, _ORDER, _PAIRS, _TORCH = range(4)
+
+
+class Schedule:
+    """An epoch draws as many images as the training split has, also from a pool that repeats some.
+
+    So resampling changes what a run sees, and never how long it trains.
+    """
+
+    def __init__(self, scenes: Scenes, images: np.ndarray, spec: Spec) -> None:
+        self.settings, self.images, self._scenes = spec.train, images, scenes
+        self.epoch_steps = min(math.ceil(len(images) / self.settings.batch_size), self.settings.steps or len(images))
+        self.steps = self.settings.steps or self.settings.epochs * self.epoch_steps
+        self.epochs = math.ceil(self.steps / max(1, self.epoch_steps))
+        self._relation_offsets = ragged.offsets(scenes.relation_counts[images])
+        self._resampling = self._resample(spec)
+        self._pool = np.repeat(images, self._resampling.repeats) if self._resampling else images
+        self._order = (-1, images)
+
+    def _resample(self, spec: Spec) -> Resampling | None:
+        if (chosen := spec.resampler) is None:
+            return None
+        own = self._scenes.take(self.images)
+        rng = np.random.default_rng([self.settings.seed, _RESAMPLING])
+        return chosen.type.resample(
+            chosen.settings, own.relations[:, 2], own.relation_images, relation_shares(own), rng
+        )
+
+    def as_sampled(self, priors: Priors) -> Priors:
+        """The priors with the marginals that resampling leaves, in expectation."""
+        if self._resampling is None:
+            return priors
+        own = self._scenes.take(self.images)
+        repeats = np.repeat(self._resampling.repeats, own.relation_counts)
+        weights = relation_shares(own) * repeats * self._resampling.keep
+        subjects, objects = marginals(own.triples, weights, *priors.subject_counts.shape)
+        return replace(priors, subject_counts=subjects, object_counts=objects)
+
+    def spread(self, count: int) -> np.ndarray:
+        """At most so many training images, from all over the split."""
+        return self.images[:: math.ceil(len(self.images) / count)]
+
+    def steps_of(self, epoch: int) -> range:
+        return range(epoch * self.epoch_steps, min((epoch + 1) * self.epoch_steps, self.steps))
+
+    def images_at(self, step: int) -> np.ndarray:
+        epoch, position = divmod(step, self.epoch_steps)
+        order_epoch, order = self._order
+        if order_epoch != epoch:
+            order = np.random.default_rng([self.settings.seed, _ORDER, epoch]).permutation(self._pool)
+            self._order = epoch, (order := order[: len(self.images)])
+        return order[position * self.settings.batch_size : (position + 1) * self.settings.batch_size]
+
+    def generator(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, _PAIRS, step])
+
+    def torch_seed(self, epoch: int) -> int:
+        return int(np.random.default_rng([self.settings.seed, _TORCH, epoch]).integers(2**31))
+
+    def targets(self, images: np.ndarray, predicates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The predicates of these images' relations, after resampling has dropped some."""
+        if self._resampling is None:
+            return predicates
+        rows, _ = ragged.rows_of(self._relation_offsets, np.searchsorted(self.images, images))
+        kept = rng.random(len(rows)) < self._resampling.keep[rows]
+        return np.where(kept, predicates, self._resampling.dropped_target)
+
+    def learning_rate(self, step: int) -> float:
+        warmup = self.settings.warmup * self.steps
+        if step < warmup:
+            return self.settings.learning_rate * (0.1 + 0.9 * step / warmup)
+        cosine = (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
+        return self.settings.learning_rate * (cosine if self.settings.schedule == "cosine" else 1)

@@ -1,0 +1,108 @@
+"""One optimiser step. On a GPU, a batch of a shape seen before replays a CUDA graph."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sgg.errors import UserError, suggestion
+from sgg.runtime.devices import has_bfloat16
+from sgg.trainer.data.batch import Batch
+from sgg.trainer.model.relation_model import RelationModel
+from sgg.trainer.model.spec import Spec
+
+GRADIENT = "gradient_norm"
+
+
+@dataclass(frozen=True)
+class _Captured:
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    figures: Tensor
+
+
+class Stepper:
+    def __init__(self, model: RelationModel, spec: Spec, device: torch.device) -> None:
+        self.model, self.settings, self.device = model, spec.train, device
+        self.loss_weights = spec.loss_weights
+        self.names: list[str] = []
+        """Of the figures that a step returns: each weighted loss, then the gradient's norm."""
+        self.pad = device.type if all(chosen.type.allows_padding for chosen in spec.components) else None
+        self._mixed = self.settings.precision == "auto" and has_bfloat16(device)
+        self._parameters = list(model.parameters())
+        self._rate = torch.zeros((), device=device)
+        groups = [
+            {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": self.settings.weight_decay},
+            {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer: torch.optim.Optimizer = (
+            torch.optim.AdamW(groups, self._rate, fused=True, capturable=device.type == "cuda")
+            if self.settings.optimizer == "adamw"
+            else torch.optim.SGD(groups, self._rate, momentum=0.9, fused=True)
+        )
+        self._captured: dict[tuple[torch.Size, ...], _Captured | None] = {}
+        self._pool = torch.cuda.graph_pool_handle() if self.pad == "cuda" else None
+
+    def restore(self, state: dict[int, Any]) -> None:
+        """The optimiser's moments from a checkpoint."""
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
+        for group in self.optimizer.param_groups:
+            group["lr"] = self._rate
+
+    def __call__(self, batch: Batch, learning_rate: float) -> Tensor:
+        """[names] on the device. Nothing here waits for it."""
+        self._rate.fill_(learning_rate)
+        if self.pad != "cuda":
+            return self._step(batch.to(self.device))
+        shapes = tuple(tensor.shape for tensor in batch.tensors())
+        if shapes not in self._captured:  # the first step of a shape warms up what cannot be captured
+            self._captured[shapes] = None
+            return self._step(batch.to(self.device))
+        captured = self._captured[shapes] = self._captured[shapes] or self._capture(batch.to(self.device))
+        for static, tensor in zip(captured.inputs, batch.tensors(), strict=True):
+            static.copy_(tensor, non_blocking=True)
+        captured.graph.replay()
+        return captured.figures.clone()
+
+    def _capture(self, batch: Batch) -> _Captured:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):  # the loader keeps pinning
+            figures = self._step(batch)
+        return _Captured(graph, batch.tensors(), figures)
+
+    def _step(self, batch: Batch) -> Tensor:
+        # With the cache, a layer first used without gradients would get none later in the step.
+        with torch.autocast(self.device.type, torch.bfloat16, self._mixed, cache_enabled=False):
+            losses = self.model(batch).losses
+        self._check_names(list(losses))
+        weighted = torch.stack([losses[name].float() * self.loss_weights.get(name, 1.0) for name in self.names[:-1]])
+        weighted.sum().backward()
+        norm = self._clip()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return torch.cat([weighted.detach(), norm[None]])
+
+    def _clip(self) -> Tensor:
+        """The gradient's norm before clipping."""
+        if self.device.type == "cuda":
+            return torch.nn.utils.clip_grad_norm_(self._parameters, self.settings.clip, foreach=True)
+        # A CPU can look at the norm for free, and so skips a pass over the gradients in most steps.
+        gradients = [parameter.grad.flatten() for parameter in self._parameters if parameter.grad is not None]
+        norm = torch.stack([gradient @ gradient for gradient in gradients]).sum().sqrt()
+        if norm > self.settings.clip:
+            torch.nn.utils.clip_grads_with_norm_(self._parameters, self.settings.clip, norm, foreach=True)
+        return norm
+
+    def _check_names(self, losses: list[str]) -> None:
+        if not self.names:
+            check_loss_weights(self.settings.loss_weights, losses)
+            self.names = [*sorted(losses), GRADIENT]
+        elif odd := set(losses) ^ set(self.names[:-1]):
+            raise UserError(f"the loss {odd.pop()} is there in some steps only; return zero where it does not apply")
+
+
+def check_loss_weights(weights: dict[str, float], losses: list[str]) -> None:
+    for name in weights:
+        if name not in losses:
+            raise UserError(f"train.loss_weights: this model has no loss {name!r}; {suggestion(name, losses)}")

@@ -1,0 +1,90 @@
+"""A Transformer encoder over the objects of each image."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sgg.errors import UserError
+from sgg.settings import sections
+from sgg.settings.sections import Count, Section
+from sgg.trainer.interface.graph import Layout
+from sgg.trainer.layers.dropout import Dropout
+
+_MOST_PACKED = 384
+"""Objects in a batch up to which attention over all of them, whose cost grows with their square, is the faster."""
+
+
+class AttentionSettings(Section):
+    heads: Count = 8
+    """Attention heads."""
+    dropout: sections.Dropout = 0.1
+    """Dropout on each sub-layer's output."""
+    norm_first: bool = True
+    """Normalise before each sub-layer, as LANDMARK's equations do; false normalises after it, as the toolkits do."""
+
+
+def check_heads(width: int, heads: int, setting: str) -> None:
+    if width % heads:
+        raise UserError(f"{setting} is {heads}, which does not divide the width of {width}")
+
+
+def attend(projected: Tensor, graph: Layout, heads: int) -> Tensor:
+    """[objects, 3 * width] queries, keys and values to [objects, width]. An object sees those of its image."""
+    if projected.is_cpu and projected.requires_grad and len(projected) <= _MOST_PACKED:
+        return _attend_packed(projected, graph, heads)
+    query, key, value = graph.by_image(projected).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    visible = graph.filled | ~graph.filled[:, :1]  # an image with no object would give a softmax over nothing
+    if projected.is_cuda:
+        attended = F.scaled_dot_product_attention(query, key, value, visible[:, None, None])
+    else:  # on a CPU, the fused kernel takes several times as long on matrices this small
+        scores = (query @ key.mT).float() / math.sqrt(key.shape[3])
+        attended = scores.masked_fill_(~visible[:, None, None], -math.inf).softmax(3) @ value
+    return graph.packed(attended.transpose(1, 2)).flatten(1)
+
+
+def _attend_packed(projected: Tensor, graph: Layout, heads: int) -> Tensor:
+    """One masked matrix for each head. On a CPU it costs a third as much as a tiny one for each head and image."""
+    query, key, value = projected.unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3)
+    visible = (graph.image_of[:, None] == graph.image_of) & graph.real
+    mask = (visible.to(query.dtype) - 1) * 1e30  # finite, since a padded row may see nothing
+    scores = torch.baddbmm(mask, query, key.mT, alpha=1 / math.sqrt(key.shape[2]))
+    return (scores.softmax(2) @ value).transpose(0, 1).flatten(1)
+
+
+class EncoderLayer(nn.Module):
+    """LANDMARK Eq. 8 to 11, or with `norm_first` off, the original order."""
+
+    def __init__(self, width: int, settings: AttentionSettings) -> None:
+        super().__init__()
+        self.heads, self.norm_first = settings.heads, settings.norm_first
+        self.project = nn.Linear(width, 3 * width)
+        self.merge = nn.Linear(width, width)
+        self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(True), nn.Linear(4 * width, width))
+        self.attention_norm = nn.LayerNorm(width)
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.dropout = Dropout(settings.dropout)
+
+    def _attention(self, rows: Tensor, graph: Layout) -> Tensor:
+        return self.dropout(self.merge(attend(self.project(rows), graph, self.heads)))
+
+    def forward(self, rows: Tensor, graph: Layout) -> Tensor:
+        if self.norm_first:
+            rows = rows + self._attention(self.attention_norm(rows), graph)
+            return rows + self.dropout(self.feed_forward(self.feed_forward_norm(rows)))
+        rows = self.attention_norm(rows + self._attention(rows, graph))
+        return self.feed_forward_norm(rows + self.dropout(self.feed_forward(rows)))
+
+
+class ContextEncoder(nn.Module):
+    def __init__(self, width: int, layers: int, settings: AttentionSettings) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(EncoderLayer(width, settings) for _ in range(layers))
+        self.norm = nn.LayerNorm(width) if settings.norm_first else nn.Identity()
+
+    def forward(self, rows: Tensor, graph: Layout) -> Tensor:
+        """[objects, width] to the same."""
+        for layer in self.layers:
+            rows = layer(rows, graph)
+        return self.norm(rows)

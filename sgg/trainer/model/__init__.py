@@ -1,0 +1,1 @@
+"""The model around every head, its criterion and its post-processor."""

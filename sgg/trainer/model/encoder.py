@@ -1,0 +1,89 @@
+"""From whatever the cache has (features, label vectors, geometry) to object and pair vectors."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+from sgg.cache.features import FeatureShape
+from sgg.cache.rows import unpack
+from sgg.trainer.data.batch import Batch
+from sgg.trainer.interface.components import Setup
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.layers.dropout import Dropout
+from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.layers.spatial import SPATIAL_FEATURES, BoxEmbedding, box_encoding, spatial_features
+
+
+class Encoder(nn.Module):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__()
+        width, features = setup.width, setup.features
+        self.words = setup.label_table()
+        self.box = BoxEmbedding()
+        inputs = self.words.embedding_dim + BoxEmbedding.WIDTH + (features.roi if features else 0)
+        self.object = nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width), Dropout(setup.train.dropout))
+        self.ends = PairLinear(width, width)
+        self.placement = nn.Sequential(nn.Linear(SPATIAL_FEATURES, 128), nn.ReLU(True), nn.Linear(128, width))
+        self.union = nn.Linear(features.union, width, bias=False) if features else None
+
+    def objects(self, roi: Tensor | None, graph: Graph) -> Tensor:
+        """[objects, width]."""
+        inputs = [graph.probabilities @ self.words.weight, self.box(box_encoding(graph.boxes, graph.sizes))]
+        return self.object(torch.cat(inputs if roi is None else [*inputs, roi], dim=1))
+
+    def pairs(
+        self, objects: Tensor, unions: Tensor | None, union_of: Tensor | None, gate: Tensor | None, graph: Graph
+    ) -> Tensor:
+        """[pairs, width]. A union is the same in both directions; the ends and their placement tell them apart."""
+        numbers = spatial_features(
+            graph.at_subjects(graph.boxes), graph.at_objects(graph.boxes), graph.at_subjects(graph.sizes)
+        )
+        pairs = self.ends(objects, graph).add_(self.placement(numbers))
+        if self.union is None or unions is None or union_of is None:
+            return pairs.relu_()
+        unions = unions.to(pairs.dtype)
+        if gate is None:
+            return pairs.add_(self.union(unions).index_select(0, union_of)).relu_()
+        cells = unions.index_select(0, union_of).unflatten(1, (-1, gate.shape[1]))
+        return pairs.add_(self.union((cells * gate.to(cells.dtype)[:, None]).flatten(1))).relu_()
+
+
+_LEAST_SPREAD = 0.25
+"""As a share of the mean spread. A dimension that the sample hardly moves must not be blown up."""
+
+
+class Standardiser(nn.Module):
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("gain", torch.ones(width))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return unpack(rows).sub_(self.mean).mul_(self.gain)
+
+    def fit(self, rows: Tensor) -> None:
+        spread, self.mean[:] = torch.std_mean(unpack(rows), 0, correction=0)
+        self.gain[:] = 1 / spread.clamp(min=_LEAST_SPREAD * float(spread.mean()) or 1.0)
+
+
+class Scaling(nn.ModuleDict):
+    """A `Standardiser` for each of a batch's `roi`, `unions` and `scenes`."""
+
+    def __init__(self, shape: FeatureShape) -> None:
+        widths = {"roi": shape.roi, "unions": shape.union, "scenes": shape.union}
+        super().__init__({name: Standardiser(width) for name, width in widths.items()})
+
+    def fit(self, batches: Iterable[Batch], most_rows: int = 128) -> None:
+        """On some rows of each of these unpadded batches."""
+        samples: dict[str, list[Tensor]] = {name: [] for name in self}
+        for batch in batches:
+            for name, own in samples.items():
+                rows = getattr(batch, name)
+                own.append(rows[:: max(1, len(rows) // most_rows)].clone())
+        for name, standardiser in self.items():
+            assert isinstance(standardiser, Standardiser)
+            standardiser.fit(torch.cat(samples[name]))

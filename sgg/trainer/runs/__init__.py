@@ -1,0 +1,1 @@
+"""The run folder: storing a trained model, and loading it."""
