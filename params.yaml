@@ -32,7 +32,7 @@ extract:
   # The weight file of a detectron2: detector.
   weights: null
   # Supplies features: hf:NAME, or null for the detector's own.
-  backbone: 'hf:facebook/dinov2-small'
+  backbone: hf:facebook/dinov2-small
   # [annotated] serves PredCls and SGCls; add detected for SGDet.
   boxes: [annotated]
   # The input's short side in pixels; null is the model's own.
@@ -63,22 +63,24 @@ extract:
 # Stage 2, `sgg stats`.
 stats:
   # Where label vectors come from: a text encoder, hf:NAME, or a text file, glove:FILE.
-  words: 'hf:sentence-transformers/all-MiniLM-L6-v2'
+  words: hf:sentence-transformers/all-MiniLM-L6-v2
   # The most pairs of each predicate that K-means clusters into codewords.
   samples: 256
   # Seeds that sample and K-means.
   seed: 0
 
-# Stage 3, `sgg train`. Each head, module and debiasing method has a section of its own here.
+# Stage 3, `sgg train`. Each head, module, debiasing method and loss has a section of its own here.
 train:
   # predcls (boxes and labels are given), sgcls (boxes are) or sgdet (neither is).
   task: predcls
-  # freq, product, imp, motifs, transformer, grcnn, bgnn, or your own module:Class.
+  # The relation head, or your own module:Class. Built in: freq, product, imp, motifs, transformer, grcnn, bgnn.
   head: transformer
-  # Any of lam, lcm, eem (LANDMARK), scene, transfer, calibration (He et al.), or module:Class.
+  # Modules that go with the head, or your own module:Class. Built in: lam, lcm, eem, scene, transfer, calibration.
   modules: []
-  # Any of bls, tde, reweight, logit-adjust, or module:Class.
+  # Debiasing methods, or your own module:Class. Built in: bls, reweight, tde, logit-adjust.
   debias: []
+  # The predicate loss, or your own module:Class. Built in: cross-entropy, multi-label, focal.
+  loss: cross-entropy
   # Add the log of each class pair's predicate frequencies to the logits. The freq head always does.
   frequency_bias: true
   # Outside PredCls, object labels are learned here or kept from the detector.
@@ -239,6 +241,11 @@ train:
     # The shift is tau * log(frequency).
     tau: 0.5
 
+  # The focal loss: cross-entropy times (1 - p) ** gamma.
+  focal:
+    # 0 gives the plain cross-entropy.
+    gamma: 2.0
+
 # `sgg eval`.
 eval:
   # The K of each recall.
@@ -276,3 +283,6 @@ dask:
 
 # auto, cpu, cuda or cuda:N.
 device: auto
+
+# false computes with torch's plain operators alone, which is slower and rounds differently.
+fast_paths: true

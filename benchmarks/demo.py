@@ -7,7 +7,7 @@ import numpy as np
 
 import sgg
 from benchmarks.timing import Figures, timed
-from sgg.datasets.demo import FAMILIES
+from sgg.datasets.demo.scenes import FAMILIES
 from sgg.evaluation.results import Results
 
 

@@ -9,14 +9,14 @@ import torch
 import yaml
 
 from sgg.cache.features import NO_ROWS, Features, FeatureShape
-from sgg.cache.index import Index, index_name
+from sgg.cache.index import Index
 from sgg.cache.location import Location
 from sgg.cache.parts import write_part
 from sgg.cache.rows import pack
 from sgg.cache.store import FEATURE_SETTINGS, Store, StoreInfo
 from sgg.datasets.prepared import load_prepared, save_prepared
 from sgg.pipeline import plan
-from sgg.pipeline.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
+from sgg.pipeline.features.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
 from sgg.settings.overrides import merge
 from sgg.structures import boxes, ragged
 from sgg.structures.scenes import BACKGROUND, Scene, Scenes, Vocabulary
@@ -112,7 +112,7 @@ def write_cache(
         written.add(write_part(store.parts, entries, settings.compressor))
     parts = store.scan(workspace.memos, trusted=written).parts
     for kind, own in keys.items():
-        Index.build(index_name(workspace, prepared, kind), store, info, parts, own).save(workspace)
+        Index.build(kind, store, info, parts, own).save(workspace, prepared, kind)
     return store
 
 

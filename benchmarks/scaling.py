@@ -9,7 +9,7 @@ import sgg
 from benchmarks.generated import VG150_SPLITS, random_scenes
 from benchmarks.staged import fill_cache, write_dataset
 from benchmarks.timing import Figures, Timed, timed
-from sgg.pipeline.extractor import Extractor
+from sgg.pipeline.features.extractor import Extractor
 from tests.detectors import write_detector
 
 TRAIN = {"head": "product", "product.spatial_width": 16, "width": 16, "batch_size": 128, "epochs": 1, "pairs": 32}

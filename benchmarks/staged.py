@@ -9,8 +9,8 @@ from benchmarks.generated import SIZE, write_cache
 from benchmarks.x101 import picture
 from sgg.cache.features import FeatureShape, Precision
 from sgg.datasets.prepared import load_prepared
+from sgg.pipeline.networks.weights import fingerprint
 from sgg.pipeline.plan import hash_images
-from sgg.pipeline.weights import fingerprint
 from sgg.structures.records import to_record, write_records
 from sgg.structures.scenes import SPLITS, Scenes
 

@@ -13,13 +13,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sgg.cache.rows import unpack
-from sgg.pipeline.extractor import Extracted, Extractor, Request
-from sgg.pipeline.pairs import all_pairs, distinct_unions
-from sgg.pipeline.pixels import Pixels
-from sgg.pipeline.pooling import SummedAreas
-from sgg.pipeline.precision import cosines
-from sgg.pipeline.quiet import quiet
-from sgg.pipeline.rcnn.config import find_config, for_inference, read_config
+from sgg.console import quiet
+from sgg.pipeline.features.extractor import Extracted, Extractor, Request, cosines
+from sgg.pipeline.features.pairs import all_pairs, distinct_unions
+from sgg.pipeline.features.pooling import SummedAreas
+from sgg.pipeline.networks.interface import Pixels
+from sgg.pipeline.networks.rcnn.config import find_config, for_inference, read_config
 from sgg.settings.overrides import merge
 from sgg.settings.sections import ExtractSettings
 
@@ -27,7 +26,7 @@ with quiet():
     from detectron2.layers import FrozenBatchNorm2d
     from detectron2.structures import Boxes
 
-    from sgg.pipeline.rcnn.detectron import box_config, build
+    from sgg.pipeline.networks.rcnn.detectron import box_config, build
 
 NAME = "COCO-Detection/faster_rcnn_X_101_32x8d_FPN_3x.yaml"
 SIZE = (800, 600)
@@ -119,7 +118,7 @@ def run(scratch: Path, device: torch.device | str = "cpu", repeats: int = 7) -> 
     extractor = Extractor(settings, scratch, device)
     request = Request(scratch / "x101.jpg", SIZE, True, boxes, annotated=True, detected=False, training=False)
     bits = 32 if extractor.choose_precision([request]) == "float32" else 16
-    source = extractor.sources[0]
+    source = extractor.networks[0]
     pixels = Pixels.stack([source.sizing.resize(photo)], [SIZE], source.sizing, device)
 
     def tuned_backbone() -> list[Tensor]:

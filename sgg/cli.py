@@ -5,12 +5,15 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from sgg.errors import UserError
+from sgg.structures.task import Task
 
 if TYPE_CHECKING:
     from sgg.workspace import Workspace
@@ -38,12 +41,21 @@ def _workspace(assignments: Sequence[str] | None) -> "Workspace":
     return Workspace.open(".", parse_overrides(assignments or []))
 
 
-@app.command()
+def _listing(**registries: str) -> type[TyperCommand]:
+    """A command whose help ends with the names in these registries, which are imported only then."""
+
+    class Listing(TyperCommand):
+        def format_epilog(self, context: Any, formatter: Any) -> None:
+            with formatter.section("Built in"):
+                formatter.write_dl([(kind, ", ".join(resolve_name(f"sgg.{at}"))) for kind, at in registries.items()])
+
+    return Listing
+
+
+@app.command(cls=_listing(presets="scaffold:PRESETS"))
 def init(
     folder: Annotated[Path, Argument(metavar="DIR")],
-    preset: Annotated[
-        list[str] | None, Option(help="vg150, vrd, landmark, long-tail or demo-detect. Later ones win.")
-    ] = None,
+    preset: Annotated[list[str] | None, Option(help="Settings to start from. Later ones win.")] = None,
     overrides: Overrides = None,
 ) -> None:
     """Make a workspace under git and DVC. With no preset, it runs the demo."""
@@ -74,7 +86,7 @@ def stamp() -> None:
 def fit_detector(overrides: Overrides = None) -> None:
     """Train or fine-tune a Detectron2 R-CNN on the training split, into detector/."""
     from sgg.evaluation.display import show_metrics
-    from sgg.pipeline.fit import fit_detector
+    from sgg.pipeline.fit.fit_detector import fit_detector
 
     show_metrics(fit_detector(_workspace(overrides)), "The detector, on the val split")
     print("To use it: extract.detector=detectron2:detector/config.yaml and extract.weights=detector/model.pth")
@@ -93,7 +105,7 @@ def stats(
     pair: Annotated[tuple[str, str] | None, Option(metavar="SUBJECT OBJECT", help="Print this pair's priors.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Compute predicate priors, label vectors and codewords into priors/."""
+    """Compute predicate priors, word embeddings and codewords into priors/."""
     from sgg.evaluation.display import show_table
     from sgg.stats.compute import compute_stats
     from sgg.stats.summary import pair_table, predicate_table
@@ -106,7 +118,14 @@ def stats(
         print("Arrays, tables and long_tail.png are in priors/")
 
 
-@app.command()
+@app.command(
+    cls=_listing(
+        heads="trainer.heads:HEADS",
+        modules="trainer.modules:MODULES",
+        debiasing="trainer.debias:DEBIAS",
+        losses="trainer.losses:LOSSES",
+    )
+)
 def train(
     name: Annotated[str, Option(help="The folder under runs/.")] = "main",
     force: Annotated[bool, Option("--force", help="Replace a finished run other than main.")] = False,
@@ -146,7 +165,7 @@ def evaluate(
 def score(
     truth: Annotated[Path, Argument(help="A scenes file with the annotations.")],
     predictions: Annotated[Path, Argument(help="A scenes file with scores.")],
-    task: Annotated[Literal["predcls", "sgcls", "sgdet"], Option(help="What the model was given.")],
+    task: Annotated[Task, Option(help="What the model was given.")],
     k: Ks = None,
     zero_shot: ZeroShot = None,
     as_json: Json = False,
@@ -160,7 +179,7 @@ def score(
     show_results(results, f"{predictions.name}: {results.split} split, {task}, vg protocol", as_json)
 
 
-@app.command()
+@app.command(cls=_listing(studies="studies.builtin:BUILT_IN_STUDIES"))
 def ablate(
     study: Annotated[str, Argument(help="A YAML file, a built-in study, or with --grid a new name.")],
     grid: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Try each of these values.")] = None,
@@ -170,10 +189,7 @@ def ablate(
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells and estimate the time.")] = False,
     overrides: Overrides = None,
 ) -> None:
-    """Train a table of variants over several seeds, and report which differences are real.
-
-    Built-in studies: landmark-1 to landmark-4, landmark-mu, long-tail-1 to long-tail-3, fidelity and demo.
-    """
+    """Train a table of variants over several seeds, and report which differences are real."""
     from sgg.evaluation.display import show_table
     from sgg.studies.ablate import ablate, estimate
     from sgg.studies.study import parse_grid
@@ -188,7 +204,7 @@ def ablate(
     show_table(outcome.display, outcome.caption)
     print(f"{outcome.verdict}\nThe report is {outcome.report}")
     if outcome.failures:
-        raise UserError(f"{len(outcome.failures)} cells failed, such as {outcome.failures[0]}")
+        raise UserError(f"the study is not finished: {outcome.failures[0]}")
 
 
 @app.command()
@@ -238,6 +254,8 @@ def main() -> None:
     import signal
     import threading
 
+    from sgg.runtime.process import configure_process
+
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C waits for nothing
         print("\nInterrupted. Finished work is kept; run the same command again to resume.", file=sys.stderr)
@@ -248,6 +266,7 @@ def main() -> None:
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
+    configure_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label that the terminal cannot show is no crash
     try:

@@ -1,5 +1,7 @@
 """Messages and progress bars. They go to standard error, so that standard output holds only results."""
 
+import logging
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -37,3 +39,15 @@ def progress(title: str, total: int | None, unit: str = "images", keep: bool = T
         redirect_stdout=False,
     ) as bar:
         yield partial(bar.advance, bar.add_task(title, total=total, unit=unit))
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Keep other libraries' logs and warnings off the terminal. What matters in them is raised as an error."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -3,6 +3,24 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+MAX_BOXES = 300
+"""Boxes in one image. Work grows with their square."""
+
+MAX_CLASSES = 20_000
+MAX_PREDICATES = 2_000
+
+MAX_PIXELS = 100_000_000
+"""Pixels in one image."""
+
+MAX_LINE_BYTES = 64 * 2**20
+"""One line of a scenes, predictions or word-vector file."""
+
+MAX_YAML_BYTES = 2**20
+"""A settings or study file."""
+
+MAX_CELLS = 10_000
+"""Rows times seeds in a study."""
+
 
 class UserError(Exception):
     """One line that names the file, the place and the fix. The command line prints it and exits with status 2."""
@@ -20,26 +38,7 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:200]
 
 
-def check_format(found: object, supported: int, what: object) -> None:
+def check_format(found: object, latest: int, what: object) -> None:
     """Refuse stored data whose format version this release does not read."""
-    if found != supported:
-        raise UserError(f"{what} has format version {found}, and this sgg reads version {supported}; upgrade sgg")
-
-
-MAX_BOXES = 300
-"""Boxes in one image. Work grows with their square."""
-
-MAX_CLASSES = 20_000
-MAX_PREDICATES = 2_000
-
-MAX_PIXELS = 100_000_000
-"""Pixels in one photo."""
-
-MAX_LINE_BYTES = 64 * 2**20
-"""One line of a scenes, predictions or word-vector file."""
-
-MAX_YAML_BYTES = 2**20
-"""A settings or study file."""
-
-MAX_CELLS = 10_000
-"""Rows times seeds in a study."""
+    if found not in range(1, latest + 1):
+        raise UserError(f"{what} has format version {found}, and this sgg reads up to version {latest}; upgrade sgg")

@@ -97,7 +97,10 @@ def _runs(workspace: Workspace, found: Inspection) -> None:
         try:
             run = Run.open(folder)
             run.weights()
-            model = " + ".join([run.info.train.head, *run.info.train.modules, *run.info.train.debias])
+            run.statistics()
+            for name in run.info.sources:
+                run.source(name)
+            model = run.info.train.description
             row = {"run": folder.name, "task": run.info.train.task, "model": model, "features": run.info.features}
             rows.append(row | {"classes": len(run.priors.vocabulary.classes) - 1, "parameters": run.info.parameters})
         except UserError as error:

@@ -4,7 +4,7 @@ import json
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from sgg.errors import UserError
 from sgg.files.fingerprints import digest, file_digests
+from sgg.runtime.user_code import Source, name_classes
 from sgg.settings.overrides import flatten, merge, read_yaml, validate
 from sgg.settings.sections import Settings
 
@@ -34,6 +35,8 @@ class Workspace:
     settings: Settings
     overrides: Mapping[str, Any]
     """The settings given beside `params.yaml`, by dotted key."""
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    """By name: the user's classes that were given as objects, or whose code a study holds fixed."""
 
     @classmethod
     def open(cls, folder: str | Path = ".", overrides: Mapping[str, Any] | None = None) -> "Workspace":
@@ -42,14 +45,22 @@ class Workspace:
             raise UserError(f"{folder} has no {PARAMS}; go to a workspace, or make one with `sgg init DIR`")
         dvc_root = Path(os.environ.get("DVC_ROOT", folder)).resolve()
         home = dvc_root if folder.is_relative_to(dvc_root / ".dvc") else folder
-        flat = flatten(overrides or {})
+        sources: dict[str, Source] = {}
+        flat = flatten(name_classes(overrides or {}, folder, sources))
         values = merge({}, {key: value for key, value in read_yaml(folder / PARAMS).items() if value is not None})
-        return cls(folder, home, validate(Settings, merge(values, flat), f"{PARAMS} and -S" if flat else PARAMS), flat)
+        settings = validate(Settings, merge(values, flat), f"{PARAMS} and -S" if flat else PARAMS)
+        return cls(folder, home, settings, flat, sources)
 
     def override(self, overrides: Mapping[str, Any], where: object = "settings") -> "Workspace":
-        """The same workspace with some settings changed."""
+        """The same workspace with some settings changed. A class may stand for its `module:Class`."""
+        sources = dict(self.sources)
+        overrides = name_classes(overrides, self.folder, sources)
         settings = validate(Settings, merge(self.settings.model_dump(), overrides), where)
-        return replace(self, settings=settings, overrides={**self.overrides, **flatten(overrides)})
+        return replace(self, settings=settings, overrides={**self.overrides, **flatten(overrides)}, sources=sources)
+
+    def source(self, name: str) -> Source:
+        """Of the user's class `module:Class`."""
+        return self.sources.get(name) or Source.find(name, self.folder)
 
     def input(self, path: str) -> Path:
         return resolve(path, self.home)
@@ -79,3 +90,13 @@ class Workspace:
     def file_digests(self, group: str, paths: Sequence[str | Path]) -> np.ndarray:
         """The files' digests, remembered under a name for this group of files."""
         return file_digests(paths, self.memos / f"{digest(group)[:16]}.npz")
+
+    def data_digests(self, names: Sequence[str]) -> dict[str, str]:
+        """Of the data files that components read."""
+        if not names:
+            return {}
+        digests = self.file_digests(f"data {names}", [self.input(name) for name in names])
+        for name, found in zip(names, digests, strict=True):
+            if not found:
+                raise UserError(f"{self.input(name)}: no such file, and a component of the model reads it")
+        return {name: found.decode() for name, found in zip(names, digests, strict=True)}

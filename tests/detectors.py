@@ -6,7 +6,7 @@ import pytest
 import torch
 import yaml
 
-from sgg.pipeline.rcnn.config import find_config, read_config
+from sgg.pipeline.networks.rcnn.config import find_config, read_config
 from sgg.settings.overrides import merge
 
 CLASSES = ["cat", "dog", "mat"]

@@ -43,14 +43,15 @@ def job_of(workspace, **train):
 
 def shaken(model):
     """Weights away from their special starting values, such as zero, which would hide a mistake."""
+    torch.manual_seed(0)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)
     return model
 
 
-def predictions(model, loader, batch_size=64):
-    return dict(predict_images(model, loader, loader.scenes.images("val"), batch_size))
+def predictions(system, loader, batch_size=64):
+    return dict(predict_images(system, loader, loader.scenes.images("val"), batch_size))
 
 
 def assert_same_predictions(first, second, tolerance=1e-4):
@@ -60,3 +61,17 @@ def assert_same_predictions(first, second, tolerance=1e-4):
         np.testing.assert_array_equal(own.pairs, second[image].pairs)
         np.testing.assert_allclose(own.scores, second[image].scores, atol=tolerance)
         np.testing.assert_allclose(own.probabilities, second[image].probabilities, rtol=tolerance, atol=1e-9)
+
+
+def frequency(priors, subject, object_):
+    """The frequency prior of one class pair, counted in a loop."""
+    counts = priors.predicate_counts / priors.predicate_counts.sum()
+    counts[0] += 1
+    for (own_subject, own_object, predicate), count in zip(priors.triples, priors.triple_counts, strict=True):
+        counts[predicate] += count * (own_subject == subject and own_object == object_)
+    return counts / counts.sum()
+
+
+def joint(priors, subject, object_):
+    product = priors.subject_counts[subject].astype(float) * priors.object_counts[object_]
+    return product / (product.sum() or 1)

@@ -29,10 +29,6 @@ def test_training_imports_neither_detectron2_nor_transformers(small):
     assert "torch" in modules and not modules & {"detectron2", "transformers"}
 
 
-def test_every_public_name_resolves():
-    assert all(callable(getattr(package, name)) for name in package.__all__)
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [

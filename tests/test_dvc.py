@@ -60,7 +60,10 @@ def test_a_new_head_redoes_only_training_and_evaluation(history):
 
 def test_an_edit_of_the_head_or_the_word_vectors_reruns_what_depends_on_it(folder):
     with (folder / "my_head.py").open("a") as file:
-        file.write("# edited\n")
+        file.write("# a comment\n")
+    assert stale(folder) == set()
+    with (folder / "my_head.py").open("a") as file:
+        file.write("EDITED = True\n")
     assert stale(folder) == {"train"}
     with (folder / "words.txt").open("a") as file:
         file.write("\nword 1 1 1 1 1 1 1 1")

@@ -7,7 +7,7 @@ import sgg
 from sgg.cache.reader import Reader
 from sgg.datasets.prepared import load_prepared
 from sgg.evaluation.ceiling import recall_ceiling
-from sgg.structures.boxes import iou
+from sgg.structures.boxes import pairwise_iou
 from tests.cache.extraction import files_under, flip_bit, index_of
 from tests.small import build
 
@@ -44,7 +44,7 @@ def test_the_recall_ceiling_is_the_slow_one(tmp_path):
     for image in scenes.images("val"):
         truth, found, reached = scenes[image], Reader(index).read(np.array([image])), []
         for subject, object_, _ in truth.relations:
-            near = iou(found.detections[:, :4], truth.boxes) >= 0.5
+            near = pairwise_iou(found.detections[:, :4], truth.boxes) >= 0.5
             labels, budget = found.logits[:, 1:].argmax(1) + 1, [{i, j} for i, j, _ in found.pairs]
             detected = [(i, j) for i, j in permutations(range(len(near)), 2) if near[i, subject] and near[j, object_]]
             kept = [pair for pair in detected if set(pair) in budget]

@@ -50,7 +50,7 @@ class Features(NamedTuple):
     logits: np.ndarray
     """[boxes, logits] float32."""
     detections: np.ndarray
-    """[boxes, 5] float32: a detected box in the photo's pixels, and its score; the best first."""
+    """[boxes, 5] float32: a detected box in the image's pixels, and its score; the best first."""
     class_boxes: np.ndarray
     """[boxes, logits * 4] float32: each class's box, for the detections of evaluation images."""
 

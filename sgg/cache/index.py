@@ -12,8 +12,8 @@ from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, FORMAT, SOURCE
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError, check_format
 from sgg.files.fingerprints import DIGESTS, checked_arrays, digest, find
-from sgg.settings.sections import BoxKind
 from sgg.structures.scenes import SPLITS
+from sgg.structures.task import BoxKind
 from sgg.workspace import Workspace
 
 _SAVED = ("digest", "parts", "part_of", "starts", "counts")
@@ -30,7 +30,7 @@ def keys_of(parts: Sequence[Part]) -> np.ndarray:
 @dataclass(frozen=True)
 class Index:
     name: str
-    """Of its file; see `index_name`."""
+    """Of its file. It follows from the digest, so workspaces that share a cache never replace each other's."""
     store: Store
     info: StoreInfo
     digest: str
@@ -45,7 +45,7 @@ class Index:
     """[images, arrays]."""
 
     @classmethod
-    def build(cls, name: str, store: Store, info: StoreInfo, parts: Sequence[Part], keys: np.ndarray) -> "Index":
+    def build(cls, kind: BoxKind, store: Store, info: StoreInfo, parts: Sequence[Part], keys: np.ndarray) -> "Index":
         entries = find(keys, keys_of(parts))
         if (entries < 0).any():
             raise UserError(f"{store.location} lacks {(entries < 0).sum():,} images; run `sgg extract` again")
@@ -54,37 +54,45 @@ class Index:
         counts = np.concatenate([part.counts for part in parts])[entries]
         names = np.array([part.location.name for part in parts])
         fingerprint = digest(store.location.name, keys)
-        return cls(name, store, info, fingerprint, names, part_of[entries], starts, counts)
+        return cls(f"{kind}-{fingerprint[:16]}", store, info, fingerprint, names, part_of[entries], starts, counts)
 
-    def save(self, workspace: Workspace) -> None:
+    def save(self, workspace: Workspace, prepared: Prepared, kind: BoxKind) -> None:
+        """Store it in the cache, and note in the workspace that it serves these boxes and settings."""
         file, location = io.BytesIO(), _location(workspace, self.name)
         arrays = {name: getattr(self, name) for name in _SAVED}
         np.savez(file, format=FORMAT, store=self.store.location.name, **arrays)
         if location.read() != file.getvalue():
             location.replace(file.getvalue())
+        _note(workspace, prepared, kind).replace(self.name.encode())
 
 
 def _location(workspace: Workspace, name: str) -> Location:
     return Location.of_cache(workspace) / "indexes" / f"{name}.npz"
 
 
-def index_name(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> str:
-    """A digest of all that later stages know of the features, so that they need neither photos nor weights."""
+def _note(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> Location:
+    """It is named by all that later stages know of the features, so that they need neither images nor weights."""
     scenes, settings = prepared.scenes, workspace.settings.extract
     facts = [scenes.names, scenes.sizes, scenes.box_offsets, scenes.boxes, prepared.upright]
     facts.append(settings.model_dump(include=SOURCE_SETTINGS | FEATURE_SETTINGS))
     if kind == "detected":
         facts += [settings.model_dump(include=DETECTION_SETTINGS), scenes.splits == SPLITS.index("train")]
-    return f"{kind}-{digest(*facts)[:16]}"
+    return Location((workspace.folder / "data" / "indexes" / f"{kind}-{digest(*facts)[:16]}").as_posix())
 
 
 def load_index(workspace: Workspace, prepared: Prepared, kind: BoxKind = "annotated") -> Index | None:
-    """The index for the workspace's boxes and settings; None in the mode with no photos."""
-    return (
-        open_index(workspace, index_name(workspace, prepared, kind))
-        if workspace.settings.extract.reads_images
-        else None
-    )
+    """The index for the workspace's boxes and settings; None in the mode with no images."""
+    if not workspace.settings.extract.reads_images:
+        return None
+    note = _note(workspace, prepared, kind)
+    if (name := note.read()) is not None:
+        return open_index(workspace, name.decode(errors="replace"))
+    # Version 1 gave the index the note's name. In a shared cache it may be another workspace's.
+    index, summary = open_index(workspace, note.name), workspace.folder / "cache" / "index.json"
+    if workspace.settings.extract.cache != "cache" and not (summary.exists() and index.digest in summary.read_text()):
+        command = workspace.command("extract", "data.", "extract.")
+        raise UserError(f"the index in {Location.of_cache(workspace)} may be another workspace's; run `{command}`")
+    return index
 
 
 def open_index(workspace: Workspace, name: str) -> Index:

@@ -1,10 +1,10 @@
-"""A workspace's data settings, resolved to a reader, source files and a photos' folder."""
+"""A workspace's data settings, resolved to a reader, source files and a images' folder."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from sgg.datasets.formats import FORMATS
-from sgg.datasets.reader import Format
+from sgg.datasets.formats.reader import Format
 from sgg.files.fingerprints import digest
 from sgg.workspace import Workspace
 
@@ -31,7 +31,7 @@ class Origin:
         exif = self.workspace.settings.data.exif
         return self.format.upright if exif == "auto" else exif == "apply"
 
-    def photos(self, source_is_file: bool) -> Path:
+    def image_folder(self, source_is_file: bool) -> Path:
         """The caller says what the source is, because it may have been deleted since it was read."""
         if images := self.workspace.settings.data.images:
             return self.workspace.input(images)

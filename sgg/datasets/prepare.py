@@ -6,15 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from sgg.console import progress, say
-from sgg.datasets import demo, pruning, repairs
-from sgg.datasets.assembly import to_scenes
-from sgg.datasets.changes import Changes
+from sgg.datasets import pruning, repairs
+from sgg.datasets.demo.scenes import generate
+from sgg.datasets.image_files import ImageSearch, match_images
 from sgg.datasets.origin import Origin
-from sgg.datasets.photo_checks import match_photos
-from sgg.datasets.photo_search import PhotoSearch
 from sgg.datasets.prepared import DataFolder
+from sgg.datasets.scenes_file import to_scenes
 from sgg.datasets.splits import draw_splits
-from sgg.datasets.summary import OUTPUTS, SCENES, Counts, Summary
+from sgg.datasets.summary import OUTPUTS, SCENES, Changes, Counts, Summary
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive
 from sgg.structures.records import Record
@@ -25,17 +24,17 @@ _MEMO = ".photos.npz"
 
 
 def prepare(workspace: Workspace) -> Summary:
-    """Write `data/`, unless it already holds what the settings, the source and the photos give."""
+    """Write `data/`, unless it already holds what the settings, the source and the images give."""
     origin, settings = Origin(workspace), workspace.settings.data
     _check_source(origin)
     with exclusive(workspace.folder / "data" / SCENES):
         if settings.format == "demo":
-            origin = replace(origin, generated=demo.generate(origin.source, settings.demo_images, settings.demo_seed))
+            origin = replace(origin, generated=generate(origin.source, settings.demo_images, settings.demo_seed))
         folder = DataFolder(origin)
         folder.settle()
         folder.refuse_foreign()
         sources = origin.file_digests()
-        search = PhotoSearch(origin.photos(origin.source.is_file()), origin.format)
+        search = ImageSearch(origin.image_folder(origin.source.is_file()), origin.format)
         summary = folder.summary()
         # The copy that `dvc exp run` works in has no memo, but the workspace's own may vouch for the same outputs.
         memo = workspace.home / "data" / _MEMO
@@ -61,7 +60,7 @@ def _check_source(origin: Origin) -> None:
     if not origin.source.exists():
         raise UserError(f"data.source: there is no {origin.source}")
     outputs = [(root / "data").resolve() / name for root in (workspace.folder, workspace.home) for name in OUTPUTS]
-    for path in (*origin.files(), origin.photos(origin.source.is_file())):
+    for path in (*origin.files(), origin.image_folder(origin.source.is_file())):
         if any(path.resolve().is_relative_to(output) for output in outputs):
             raise UserError(f"{path} is an output of `sgg prepare` and would be replaced; move your data elsewhere")
 
@@ -81,17 +80,17 @@ def _counted(records: Iterable[tuple[str, Record]]) -> Iterator[tuple[str, Recor
             advance(1)
 
 
-def _read_and_clean(origin: Origin, search: PhotoSearch, changes: Changes) -> tuple[Scenes, Counts]:
+def _read_and_clean(origin: Origin, search: ImageSearch, changes: Changes) -> tuple[Scenes, Counts]:
     """With the counts of what was read."""
     read = Counts.of(scenes := _read(origin, changes))
     settings, format_ = origin.workspace.settings.data, origin.format
-    # Splits and the vocabulary come first, so that they do not depend on which photos exist, or where.
+    # Splits and the vocabulary come first, so that they do not depend on which images exist, or where.
     scenes = draw_splits(scenes, settings, changes)
     scenes = pruning.exclude_predicates(scenes, settings.exclude_predicates, changes)
     scenes = pruning.keep_top_classes(scenes, settings.top_classes or format_.top_classes, changes)
     scenes = pruning.keep_top_predicates(scenes, settings.top_predicates or format_.top_predicates, changes)
-    check_limits(scenes, origin.source)  # before the photos, which take long
-    scenes = match_photos(scenes, origin, search, changes)
+    check_limits(scenes, origin.source)  # before the images, which take long
+    scenes = match_images(scenes, origin, search, changes)
     scenes = repairs.clip_boxes(scenes, changes)
     scenes = repairs.add_twins(scenes, changes)
     check_limits(scenes, origin.source)

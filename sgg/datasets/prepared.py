@@ -8,13 +8,11 @@ import numpy as np
 import orjson
 
 from sgg.console import progress
-from sgg.datasets.changes import Changes
 from sgg.datasets.origin import Origin
-from sgg.datasets.summary import ARRAYS, OUTPUTS, SCENES, SUMMARY, VOCABULARY, Counts, Summary, read_summary
+from sgg.datasets.summary import ARRAYS, OUTPUTS, SCENES, SUMMARY, VOCABULARY, Changes, Counts, Summary, read_summary
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replace_folder, replacing, write_json
 from sgg.files.fingerprints import file_digest
-from sgg.files.mapped import map_array
 from sgg.structures.records import Record, to_record, write_records
 from sgg.structures.scenes import SPLITS, Scenes, Vocabulary
 from sgg.workspace import Workspace
@@ -28,7 +26,7 @@ class Prepared:
     image_folder: Path
     """The folder that `Scenes.names` are relative to. It need not exist."""
     upright: bool
-    """Whether boxes refer to the photos after their EXIF rotation."""
+    """Whether boxes refer to the images after their EXIF rotation."""
     summary: Summary
 
 
@@ -133,7 +131,7 @@ def save_prepared(workspace: Workspace, scenes: Scenes) -> Summary:
 
 
 def load_prepared(workspace: Workspace) -> Prepared:
-    """Needs neither the source nor the photos."""
+    """Needs neither the source nor the images."""
     folder = DataFolder(Origin(workspace))
     summary, fix = folder.summary(), f"run `{workspace.command('prepare', 'data.')}`"
     if summary is None:
@@ -141,9 +139,11 @@ def load_prepared(workspace: Workspace) -> Prepared:
     if problem := folder.problem(summary):
         raise UserError(f"{problem}; {fix}")
     vocabulary = Vocabulary.from_json(orjson.loads(folder.file(VOCABULARY).read_bytes()))
-    arrays = {Path(name).stem: map_array(folder.file(name)) for name in summary.outputs if name.startswith(ARRAYS)}
+    files = [folder.file(name) for name in summary.outputs if name.startswith(ARRAYS)]
+    # Plain views, because indexing an np.memmap is several times slower.
+    arrays = {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in files}
     scenes = Scenes(vocabulary, **arrays, val_from_train=summary.val_from_train)
     if folder.summary() != summary:
         raise UserError(f"{folder.path} changed while it was read; wait for `sgg prepare` to finish")
     origin = folder.origin
-    return Prepared(scenes, summary.digest, origin.photos(summary.source_is_file), origin.upright, summary)
+    return Prepared(scenes, summary.digest, origin.image_folder(summary.source_is_file), origin.upright, summary)

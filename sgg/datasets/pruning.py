@@ -5,8 +5,8 @@ from itertools import compress
 
 import numpy as np
 
-from sgg.datasets.changes import Changes
 from sgg.datasets.splits import TRAIN
+from sgg.datasets.summary import Changes
 from sgg.errors import UserError, suggestion
 from sgg.structures import ragged
 from sgg.structures.scenes import Scenes, normal_name
@@ -40,12 +40,12 @@ def keep_top_classes(scenes: Scenes, top: int | None, changes: Changes) -> Scene
     _note_dropped(f"Boxes dropped by data.top_classes ({top})", classes, scenes.labels[~kept], changes)
 
     owners = scenes.relation_images
-    ends = scenes.relation_pairs
-    whole = kept[ends].all(axis=1)
+    pairs = scenes.relation_pairs
+    whole = kept[pairs].all(axis=1)
     changes.note_images("Relations dropped with those boxes", scenes.names, owners[~whole])
     new_rows = ragged.offsets(kept)
     offsets = new_rows[scenes.box_offsets]
-    relations = np.column_stack([new_rows[ends] - offsets[owners, None], scenes.relations[:, 2]])
+    relations = np.column_stack([new_rows[pairs] - offsets[owners, None], scenes.relations[:, 2]])
     return replace(
         scenes,
         vocabulary=replace(scenes.vocabulary, classes=tuple(compress(classes, wanted))),

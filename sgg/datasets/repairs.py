@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sgg.datasets.changes import Changes
+from sgg.datasets.summary import Changes
 from sgg.errors import UserError
 from sgg.structures import boxes, ragged
 from sgg.structures.scenes import Scenes

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from sgg.datasets.changes import Changes
+from sgg.datasets.summary import Changes
 from sgg.errors import UserError, suggestion
 from sgg.settings.sections import DataSettings
 from sgg.structures.scenes import SPLITS, Scenes

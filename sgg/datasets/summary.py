@@ -1,12 +1,12 @@
 """`data/summary.json`: what was read, changed and written, and the digests that vouch for it."""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
 
-from sgg.datasets.changes import Change
 from sgg.errors import check_format
 from sgg.files.atomic import write_json
 from sgg.files.fingerprints import digest, read_checksummed, with_checksum
@@ -14,6 +14,35 @@ from sgg.structures.scenes import Scenes
 
 FORMAT_VERSION = 1
 SCENES, VOCABULARY, ARRAYS, SUMMARY = OUTPUTS = ("scenes.jsonl", "vocabulary.json", "arrays", "summary.json")
+
+
+_EXAMPLES = 3
+
+
+@dataclass
+class Change:
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+
+class Changes:
+    """Kinds and examples end up in a DVC output, so they name images and labels, never this machine's paths."""
+
+    def __init__(self) -> None:
+        self.kinds: dict[str, Change] = {}
+
+    def note(self, kind: str, example: str, count: int = 1) -> None:
+        change = self.kinds.setdefault(kind, Change())
+        change.count += count
+        if len(change.examples) < _EXAMPLES and example not in change.examples:
+            change.examples.append(example)
+
+    def note_images(self, kind: str, names: np.ndarray, images: np.ndarray) -> None:
+        """One case for each entry of `images`: the position in `names` of the image where it occurred."""
+        for image in np.unique(images)[:_EXAMPLES]:
+            self.note(kind, names[image].decode(), count=0)
+        if len(images):
+            self.kinds[kind].count += len(images)
 
 
 class Counts(BaseModel):
@@ -30,7 +59,7 @@ class Counts(BaseModel):
 class Summary(BaseModel):
     format_version: int = FORMAT_VERSION
     read: Counts
-    """What the reader gave, before the vocabulary was cut or images without a photo were left out."""
+    """What the reader gave, before the vocabulary was cut or images without a file were left out."""
     splits: dict[str, Counts]
     classes: int
     predicates: int

@@ -1,1 +1,1 @@
-"""Pictures of scene graphs."""
+"""Images of scene graphs."""

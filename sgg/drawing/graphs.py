@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from sgg.drawing.panels import Actor, Edge, paint_graph, paint_photo
+from sgg.drawing.panels import Actor, Edge, paint_graph, paint_image
 from sgg.drawing.style import finish, heading, join, short
 from sgg.structures.boxes import matching_iou
 from sgg.structures.records import Record
@@ -19,14 +19,14 @@ _COLOURS = (
 )
 
 
-def draw_graph(photo: Image.Image, record: Record, title: str | None = None) -> Image.Image:
-    """The photo beside the record's graph. Only objects that take part in a relation are drawn."""
+def draw_graph(image: Image.Image, record: Record, title: str | None = None) -> Image.Image:
+    """The image beside the record's graph. Only objects that take part in a relation are drawn."""
     [actors] = _cast([record])
-    body = join([paint_photo(photo, record, actors), paint_graph(actors, _edges(record, None))], axis=0, centred=True)
+    body = join([paint_image(image, record, actors), paint_graph(actors, _edges(record, None))], axis=0, centred=True)
     return finish(join([*heading(title, _left_out(record)), body], axis=1))
 
 
-def draw_comparison(photo: Image.Image, panels: dict[str, Record], truth: Record | None = None) -> Image.Image:
+def draw_comparison(image: Image.Image, panels: dict[str, Record], truth: Record | None = None) -> Image.Image:
     """A column for each titled record, in which an object keeps its name and colour.
 
     With `truth`, the triples that hit are marked, and the annotation comes first unless it is one of the panels.
@@ -40,7 +40,7 @@ def draw_comparison(photo: Image.Image, panels: dict[str, Record], truth: Record
         note = f"{len(record.get('relations', []))} triples"
         if hits is not None:
             note = f"✓ hits {hits.any(axis=0).sum()} of {hits.shape[1]} annotated triples"
-        parts = [paint_photo(photo, record, actors), paint_graph(actors, _edges(record, hits))]
+        parts = [paint_image(image, record, actors), paint_graph(actors, _edges(record, hits))]
         columns.append(join([*heading(title, f"{note}  {_left_out(record)}"), *parts], axis=1))
     return finish(join(columns, axis=0))
 

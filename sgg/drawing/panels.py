@@ -1,4 +1,4 @@
-"""The two halves of a drawing: boxes on the photo, and the graph in the same colours."""
+"""The two halves of a drawing: boxes on the image, and the graph in the same colours."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from sgg.drawing.style import EDGE, HIT, INK, LINE, MISS, SPACE, TAG, TEXT, ZOOM
 from sgg.structures.boxes import clip, intersection
 from sgg.structures.records import Record
 
-_PHOTO, _SMALL_PHOTO = np.array([1560, 1260]), 860
+_IMAGE, _SMALL_IMAGE = np.array([1560, 1260]), 860
 
 
 class Actor(NamedTuple):
@@ -28,17 +28,17 @@ class Edge(NamedTuple):
     """None where there is no annotation to judge it by."""
 
 
-def paint_photo(photo: Image.Image, record: Record, actors: dict[int, Actor]) -> Image.Image:
-    room = _PHOTO if max(photo.size) > _SMALL_PHOTO / 3 else np.full(2, _SMALL_PHOTO)
-    size = np.maximum(np.array(photo.size) * (room / photo.size).min(), 1).round().astype(int)
-    scale = np.tile(size / [record.get("width") or photo.width, record.get("height") or photo.height], 2)
+def paint_image(image: Image.Image, record: Record, actors: dict[int, Actor]) -> Image.Image:
+    room = _IMAGE if max(image.size) > _SMALL_IMAGE / 3 else np.full(2, _SMALL_IMAGE)
+    size = np.maximum(np.array(image.size) * (room / image.size).min(), 1).round().astype(int)
+    scale = np.tile(size / [record.get("width") or image.width, record.get("height") or image.height], 2)
     boxes = {index: clip(actor.box * scale, size) for index, actor in actors.items()}
     tags = np.empty((0, 4))
     for index, actor in actors.items():
         tags = np.vstack([tags, _free_place(label_size(actor.name, TAG), boxes[index], tags, size)])
     extent = np.vstack([size, tags[:, 2:]]).max(axis=0)
     canvas = Image.new("RGB", (int(extent[0]), int(extent[1])), "white")
-    canvas.paste(photo.convert("RGB").resize((int(size[0]), int(size[1])), Image.Resampling.LANCZOS))
+    canvas.paste(image.convert("RGB").resize((int(size[0]), int(size[1])), Image.Resampling.LANCZOS))
     pen = ImageDraw.Draw(canvas)
     for tag, (index, actor) in zip(tags, actors.items(), strict=True):
         pen.rectangle(boxes[index].tolist(), outline=actor.colour, width=LINE + 2)
@@ -50,7 +50,7 @@ def paint_photo(photo: Image.Image, record: Record, actors: dict[int, Actor]) ->
 
 
 def _free_place(label: np.ndarray, box: np.ndarray, taken: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The place for a tag nearest to its box's corner. If the photo is full, that is below it."""
+    """The place for a tag nearest to its box's corner. If the image is full, that is below it."""
     wanted = (box[:2] - [0, label[1]]).clip(0, np.maximum(size - label, 0))
     xs = np.concatenate([[wanted[0], 0], taken[:, 2] + LINE, taken[:, 0] - label[0] - LINE])
     ys = np.concatenate([[wanted[1], box[3]], taken[:, 3] + LINE, taken[:, 1] - label[1] - LINE])

@@ -5,7 +5,7 @@ import numpy as np
 from sgg.cache.index import Index
 from sgg.cache.reader import Reader
 from sgg.console import progress
-from sgg.structures.boxes import MATCH_IOU, paired_iou
+from sgg.structures.boxes import MATCH_IOU, iou
 from sgg.structures.scenes import Scenes
 
 
@@ -25,7 +25,7 @@ def recall_ceiling(scenes: Scenes, index: Index) -> dict[str, float | None]:
             wanted, boxes = columns[truth.labels], found.detections[:, None, :4]
             if len(found.class_boxes):  # a detection is reported with the box of the class that it ends up with
                 boxes = np.where(wanted[:, None] > 0, found.class_boxes.reshape(count, -1, 4)[:, wanted], boxes)
-            near = (paired_iou(boxes, truth.boxes[None]) >= MATCH_IOU).astype(np.float32)
+            near = (iou(boxes, truth.boxes[None]) >= MATCH_IOU).astype(np.float32)
             named = near * (found.logits[:, 1:].argmax(1)[:, None] + 1 == wanted)
             cached = np.zeros((count, count), np.float32)
             first, second, _ = found.pairs.reshape(-1, 3).astype(int).T

@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from sgg.errors import UserError
-from sgg.evaluation.detection import DETECTION, judge_detections, mean_average_precision
-from sgg.evaluation.groups import predicate_groups
-from sgg.evaluation.keys import KS, recall_metrics
-from sgg.evaluation.matching import Matches, object_overlaps
+from sgg.evaluation.keys import KS, predicate_groups, recall_metrics
+from sgg.evaluation.matching import DETECTION, Matches, judge_detections, mean_average_precision, object_overlaps
 from sgg.evaluation.ranking import Prediction, Ranking
 from sgg.evaluation.results import Results
 from sgg.evaluation.zero_shot import find_zero_shot
-from sgg.settings.sections import Protocol, Task
+from sgg.settings.sections import Protocol
 from sgg.structures.scenes import Scene, Scenes, Split
+from sgg.structures.task import Task
 
 
 class Evaluator:
@@ -27,12 +26,13 @@ class Evaluator:
         self,
         scenes: Scenes,
         split: Split,
-        task: Task,
+        task: Task | str,
         protocol: Protocol = "vg",
         ks: Sequence[int] = KS,
         top_n: Sequence[int] = (),
         zero_shot: Path | None = None,
     ) -> None:
+        task = Task(task)
         metrics = recall_metrics(task, protocol, ks, top_n)
         self._scenes, self._split, self._task, self._protocol = scenes, split, task, protocol
         self._ks, self._top_n = list(dict.fromkeys(ks)), list(dict.fromkeys(top_n))
@@ -65,10 +65,10 @@ class Evaluator:
             raise UserError(f"the prediction for {truth.name} has scores that are not finite in float32") from None
         start = self._truth.relation_offsets[position]
         self._ranks[:, start : start + len(truth.relations)] = [ranks[name] for name in self._rankings]
-        if self._task == "sgcls":
+        if self._task.gives_boxes:
             self._correct_labels += int(np.count_nonzero(prediction.labels == truth.labels))
-        elif self._task == "sgdet":
-            self._detections[position] = judge_detections(prediction, overlaps)
+        else:
+            self._detections[position] = judge_detections(prediction.labels, prediction.scores, overlaps)
 
     def _first_hits(
         self, prediction: Prediction, truth: Scene, overlaps: np.ndarray, predicates: tuple[str, ...]
@@ -83,7 +83,7 @@ class Evaluator:
         ranks |= {f"top{n}": matches.constrained(n) for n in self._top_n}
         if vrd:
             ranks["annotated"] = ranks["constrained"]
-        elif self._task != "sgdet":
+        elif self._task.gives_boxes:
             annotated = prediction.with_pairs(np.unique(prediction.rows_of(truth.relations)))
             ranks["annotated"] = match(annotated).constrained()
         return ranks
@@ -102,7 +102,7 @@ class Evaluator:
             object_metric=self._object_metric(),
             predicate_names=list(names),
             train_counts=train_counts,
-            groups=predicate_groups(names, train_counts, np.flatnonzero(scenes.predicate_counts())),
+            groups=predicate_groups(names, train_counts),
             images=self._truth.relation_images,
             predicates=self._truth.relations[:, 2],
             zero_shot=self._zero_shot,
@@ -113,9 +113,9 @@ class Evaluator:
     def _object_metric(self) -> float | None:
         truth = self._truth
         labels = truth.labels[np.repeat(truth.relation_counts > 0, truth.box_counts)]
-        if self._task == "predcls" or not len(labels):
+        if self._task.gives_labels or not len(labels):
             return None
-        if self._task == "sgcls":
+        if self._task.gives_boxes:
             return 100 * self._correct_labels / len(labels)
         return mean_average_precision(np.concatenate(self._detections), labels)
 

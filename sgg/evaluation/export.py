@@ -45,7 +45,7 @@ def graph_record(
     size: np.ndarray,
     split: str | None = None,
 ) -> Record:
-    """The prediction's objects with the chosen triples. `size` is the photo's width and height."""
+    """The prediction's objects with the chosen triples. `size` is the image's width and height."""
     relations = np.column_stack([triples.pairs, triples.predicates])
     scene = Scene(name, np.asarray(size), prediction.boxes, prediction.labels, relations)
     record = to_record(scene, vocabulary, split)

@@ -1,14 +1,33 @@
-"""The names of the metrics, and what each recall counts."""
+"""The names of the metrics, and which annotated triples each recall counts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from sgg.errors import UserError
-from sgg.evaluation.groups import GROUPS
-from sgg.settings.sections import Protocol, Task
+from sgg.settings.sections import Protocol
+from sgg.structures.task import Task
 
 KS = (20, 50, 100)
-OBJECT_METRICS: dict[Task, str] = {"sgcls": "object_accuracy", "sgdet": "mAP@50"}
+
+
+GROUPS = ("head", "body", "tail")
+
+_VG150 = {  # BGNN's partition (Li et al. 2021)
+    name: group
+    for group, names in enumerate(
+        [
+            "behind, has, in, near, of, on, wearing",
+            "above, and, at, attached to, belonging to, carrying, for, hanging from, holding, in front of, looking at, "
+            "over, parked on, riding, sitting on, standing on, under, walking on, watching, wears, with",
+            "across, against, along, between, covered in, covering, eating, flying in, from, growing on, laying on, "
+            "lying on, made of, mounted on, on back of, painted on, part of, playing, says, to, using, walking in",
+        ]
+    )
+    for name in names.split(", ")
+}
+_ENDS = np.array([7, 28])  # of the head and the body, among 50
 
 
 class Recall(NamedTuple):
@@ -27,7 +46,7 @@ def recall_metrics(
     task: Task, protocol: Protocol, ks: Sequence[int], top_n: Sequence[int]
 ) -> dict[str, tuple[Recall, ...]]:
     """Each key with the recalls that it is the harmonic mean of: one, or two for F."""
-    if protocol == "vrd" and task != "predcls":
+    if protocol == "vrd" and not task.gives_labels:
         raise UserError(f"VRD's protocol gives boxes and labels, so it scores predcls only; use protocol vg for {task}")
     if not ks or min([*ks, *top_n]) < 1:
         raise UserError(f"K is {list(ks)} and N is {list(top_n)}; give at least one K, and only numbers from 1")
@@ -38,7 +57,7 @@ def recall_metrics(
         for name, recall in {"R": plain, "mR": mean, "zR": plain._replace(among="zero-shot")}.items():
             metrics[f"{name}@{k}"] = (recall,)
             metrics[f"ng{name}@{k}"] = (recall._replace(ranking="unconstrained"),)
-        if task != "sgdet":
+        if task.gives_boxes:
             metrics[f"A@{k}"] = (Recall(k, "annotated", pooled=True),)
         metrics[f"F@{k}"] = (plain, mean)
         for group in GROUPS:
@@ -51,4 +70,18 @@ def recall_metrics(
 
 def metric_names(task: Task, protocol: Protocol = "vg", ks: Sequence[int] = KS, top_n: Sequence[int] = ()) -> list[str]:
     """The keys of `Results.metrics` that are percentages, which leaves out its counts."""
-    return [*recall_metrics(task, protocol, ks, top_n), *([OBJECT_METRICS[task]] if task in OBJECT_METRICS else [])]
+    return [*recall_metrics(task, protocol, ks, top_n), *filter(None, [task.object_metric])]
+
+
+def predicate_groups(predicates: tuple[str, ...], train_counts: np.ndarray) -> np.ndarray:
+    """Each predicate's position in `GROUPS`.
+
+    VG150's predicates keep the published partition. Others are cut in its proportions, among those that training has.
+    """
+    groups = np.full(len(predicates), GROUPS.index("tail"), np.int8)
+    if set(predicates[1:]) <= set(_VG150) and len(predicates) > 1 + len(_VG150) / 2:
+        groups[1:] = [_VG150[name] for name in predicates[1:]]
+    else:
+        ranked = sorted(np.flatnonzero(train_counts), key=lambda number: (-train_counts[number], predicates[number]))
+        groups[ranked] = np.searchsorted(_ENDS * len(ranked), np.arange(len(ranked)) * len(_VG150), side="right")
+    return groups

@@ -1,6 +1,7 @@
-"""The rank at which each annotated triple was first hit, and every figure that follows from it."""
+"""The rank at which each annotated triple was first hit, and every metric that follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from statistics import harmonic_mean
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,17 +10,19 @@ import numpy as np
 import orjson
 
 from sgg.errors import UserError, check_format
-from sgg.evaluation.groups import GROUPS
-from sgg.evaluation.keys import OBJECT_METRICS, Recall, recall_metrics
+from sgg.evaluation.keys import GROUPS, Recall, metric_names, recall_metrics
 from sgg.files.atomic import replacing
 from sgg.files.fingerprints import checked_arrays
-from sgg.settings.sections import Protocol, Task
+from sgg.settings.sections import Protocol
 from sgg.structures.scenes import Split
+from sgg.structures.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
+FORMAT = 2
+METRICS_VERSION = 2
+"""Raised whenever the same predictions get other metrics, so that studies score their finished cells again."""
 
 
 class Tally(NamedTuple):
@@ -72,8 +75,10 @@ class Results:
     rankings: list[str]
     ranks: np.ndarray
     """[rankings, triples]: the rank of the first hit, from 0; the largest K for a miss."""
+    weights: str | None = None
+    """The digest of the weights that were scored, where they are a run's."""
 
-    @property
+    @cached_property
     def recalls(self) -> dict[str, tuple[Recall, ...]]:
         return recall_metrics(self.task, self.protocol, self.ks, self.top_n)
 
@@ -92,15 +97,16 @@ class Results:
             images, classes, np.bincount(rows, hits) / counts, weights / np.bincount(classes, weights)[classes]
         )
 
+    def metric(self, key: str) -> float | None:
+        """In percent; None where there is nothing to measure."""
+        if key == self.task.object_metric:
+            return self.object_metric
+        values = [value for recall in self.recalls[key] if (value := self.tally(recall).value) is not None]
+        return float(harmonic_mean(values)) if values else None
+
     def metrics(self) -> dict[str, float | None]:
-        """Flat keys: percentages, None where there is nothing to measure, then four counts."""
-        metrics: dict[str, float | None] = {}
-        for key, recalls in self.recalls.items():
-            values = [value for recall in recalls if (value := self.tally(recall).value) is not None]
-            metrics[key] = float(harmonic_mean(values)) if values else None
-        if self.task in OBJECT_METRICS:
-            metrics[OBJECT_METRICS[self.task]] = self.object_metric
-        return metrics | {
+        """Flat keys: every metric, then four counts."""
+        return {key: self.metric(key) for key in metric_names(self.task, self.protocol, self.ks, self.top_n)} | {
             "images": len(np.unique(self.images)),
             "triples": len(self.images),
             "zero_shot_triples": int(self.zero_shot.sum()),
@@ -126,8 +132,9 @@ class Results:
         return table.sort_values(["train_count", "predicate"], ascending=[False, True], ignore_index=True)
 
     def save(self, path: Path) -> None:
-        arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        header = {name: value for name, value in vars(self).items() if name not in arrays} | {"format": FORMAT}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        header = {name: value for name, value in values.items() if name not in arrays} | {"format": FORMAT}
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, header=np.frombuffer(orjson.dumps(header), np.uint8), **arrays)
 
@@ -137,6 +144,6 @@ class Results:
             arrays: dict[str, Any] = checked_arrays(path)
             header = orjson.loads(arrays.pop("header").tobytes())
             check_format(header.pop("format"), FORMAT, path)
-            return cls(**header, **arrays)
+            return cls(**header | {"task": Task(header["task"])}, **arrays)
         except (OSError, ValueError, KeyError, TypeError):
             raise UserError(f"{path} is missing, damaged or no results file; run `sgg eval` again") from None

@@ -14,18 +14,22 @@ from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.keys import KS
 from sgg.evaluation.ranking import UNLISTED, Prediction
 from sgg.evaluation.results import Results
-from sgg.settings.sections import Task
 from sgg.structures.boxes import MATCH_IOU, iou
 from sgg.structures.records import Record, read_records
 from sgg.structures.scenes import BACKGROUND, SPLITS, Scene, Scenes, Split, Vocabulary
+from sgg.structures.task import Task
 
 
 def score(
-    truth: str | Path, predictions: str | Path, task: Task, ks: Sequence[int] = KS, zero_shot: str | Path | None = None
+    truth: str | Path,
+    predictions: str | Path,
+    task: Task | str,
+    ks: Sequence[int] = KS,
+    zero_shot: str | Path | None = None,
 ) -> Results:
     """Score the split that the predictions cover, a line at a time."""
     truth, predictions, listed = Path(truth), Path(predictions), Path(zero_shot) if zero_shot else None
-    lines = read_records(predictions)
+    task, lines = Task(task), read_records(predictions)
     first = next(lines, None)
     if first is None:
         raise UserError(f"{predictions} is empty; write a predicted scene on each line")
@@ -42,7 +46,7 @@ def score(
                 raise UserError(f"{place}: {record['image']} is predicted twice; keep one line for each image")
             unpredicted.remove(image)
             prediction, further = _read_prediction(place, record, scenes.vocabulary, task)
-            if task != "sgdet" and len(prediction.boxes):
+            if task.gives_boxes and len(prediction.boxes):
                 prediction = _on_annotated_boxes(place, prediction, scenes[image], task)
             evaluator.add(image, prediction, further)
             unknown.update(further, {item["label"] for item in record["objects"]} - scenes.vocabulary.class_ids.keys())
@@ -91,7 +95,7 @@ def _read_prediction(
     relations = [relation for relation in record["relations"] if relation["predicate"] != BACKGROUND]
     if any("score" not in relation for relation in relations):
         raise UserError(f'{place}: a relation has no "score"; give each its predicate\'s probability')
-    if task != "predcls" and any("score" not in item for item in objects):
+    if not task.gives_labels and any("score" not in item for item in objects):
         raise UserError(f'{place}: an object has no "score"; in {task}, give each its label\'s probability')
     further = tuple(sorted({relation["predicate"] for relation in relations} - vocabulary.predicate_ids.keys()))
     if len(further) > MAX_PREDICATES:
@@ -118,7 +122,7 @@ def _on_annotated_boxes(place: str, prediction: Prediction, truth: Scene, task: 
     if len(prediction.boxes) != len(truth.boxes):
         raise UserError(f"{place}: {len(prediction.boxes)} objects, where {len(truth.boxes)} are annotated; {fix}")
     close = (np.abs(prediction.boxes - truth.boxes) <= 1).all(axis=1)  # a box with no area overlaps nothing
-    moved = np.flatnonzero(~close & (iou(prediction.boxes, truth.boxes).diagonal() < MATCH_IOU))
+    moved = np.flatnonzero(~close & (iou(prediction.boxes, truth.boxes) < MATCH_IOU))
     if len(moved):
         raise UserError(f"{place}: object {moved[0]} is not at its annotated box; {fix}")
     return prediction._replace(boxes=truth.boxes)

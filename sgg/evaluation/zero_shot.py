@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import StrictInt, TypeAdapter, ValidationError
 
-from sgg.datasets.json_files import load_json
+from sgg.datasets.formats.reader import load_json
 from sgg.errors import UserError
 from sgg.structures.scenes import Scenes, Split, Vocabulary, normal_name
 

@@ -61,6 +61,22 @@ def refuse_foreign(folder: Path, own: Collection[str], command: str) -> None:
         raise UserError(f"`sgg {command}` replaces {folder}, and would lose {foreign[0].name}; move that elsewhere")
 
 
+def partial_folder(folder: Path) -> Path:
+    """For work in progress on a folder. It is deleted once that is published."""
+    return folder.with_name(f".{folder.name}.partial")
+
+
+@contextmanager
+def publishing(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `folder` once the block has filled it. The caller is its one writer."""
+    draft = partial_folder(folder) / "draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    yield draft
+    replace_folder(draft, folder)
+    shutil.rmtree(draft.parent)
+
+
 def surviving(folder: Path) -> Path:
     """The folder to read: its predecessor, if a crash came between the two renames of `replace_folder`."""
     old = _predecessor(folder)
@@ -68,12 +84,12 @@ def surviving(folder: Path) -> Path:
 
 
 @contextmanager
-def exclusive(output: Path) -> Iterator[None]:
-    """Refuse a second writer of one output. The system releases the lock when its holder dies."""
+def exclusive(output: Path, wait: bool = False) -> Iterator[None]:
+    """Refuse a second writer of one output, or `wait` for the first. A lock ends when its holder dies."""
     output.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(output.with_name(f".{output.name}.lock"))
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(blocking=wait)
     except Timeout:
         raise UserError(f"another sgg command is writing {output}; wait for it to finish") from None
     try:

@@ -16,13 +16,11 @@ import xxhash
 
 from sgg.console import progress
 from sgg.files.atomic import replacing
-from sgg.files.mapped import release
 
 DIGESTS = np.dtype("S32")
 """An array of digests: 128 bits each, as hexadecimal text."""
 
 _FILES_AT_ONCE = 256
-_BYTES_AT_ONCE = 2**23
 
 
 def digest(*values: object) -> str:
@@ -34,10 +32,6 @@ def digest(*values: object) -> str:
         else:
             data = memoryview(value if isinstance(value, bytes) else orjson.dumps(value, option=orjson.OPT_SORT_KEYS))
         state.update(len(data).to_bytes(8, "little"))
-        while isinstance(value, np.ndarray) and len(data) > _BYTES_AT_ONCE:
-            state.update(data[:_BYTES_AT_ONCE])
-            data = data[_BYTES_AT_ONCE:]
-            release(value)
         state.update(data)
     return state.hexdigest()
 
@@ -77,7 +71,7 @@ def stamps(paths: Iterable[str | Path]) -> np.ndarray:
 
     def stamp(path: str | Path) -> str:
         try:
-            status = os.stat(path)  # noqa: PTH116 (pathlib doubles the time for a folder of photos)
+            status = os.stat(path)  # noqa: PTH116 (pathlib doubles the time for a folder of images)
         except (FileNotFoundError, NotADirectoryError):
             return ""
         return xxhash.xxh3_128_hexdigest(

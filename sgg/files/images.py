@@ -1,7 +1,6 @@
-"""Decoding photos by their content, into one frame: upright as a viewer shows them, or as stored."""
+"""Decoding images by their content, into one frame: upright as a viewer shows them, or as stored."""
 
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,39 +24,36 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
-warnings.filterwarnings("ignore", "Corrupt EXIF data")  # it counts as none
-
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=_FORMATS) as photo:
-            if photo.width * photo.height > MAX_PIXELS:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            yield photo
+            yield image
     except Image.DecompressionBombError:
         raise UserError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"{path} cannot be read as a photo: {error}") from None
 
 
-def _orientation(photo: Image.Image) -> int:
+def _orientation(image: Image.Image) -> int:
     """The turn that is still to be applied. Viewers treat an EXIF block that does not parse as none."""
-    if photo.format == "TIFF":  # Pillow has turned it already
+    if image.format == "TIFF":  # Pillow has turned it already
         return 1
     try:
         # The PNG plugin's own method decodes every pixel in search of a late EXIF block, which browsers ignore.
-        return int(Image.Image.getexif(photo).get(ExifTags.Base.Orientation, 1))
+        return int(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, TypeError, struct.error):
         return 1
 
 
 def read_header(path: Path, upright: bool) -> tuple[tuple[int, int], bool]:
     """Width and height, and whether the two frames differ."""
-    with _opened(path) as photo:
-        orientation = _orientation(photo)
-        return (photo.height, photo.width) if upright and 5 <= orientation <= 8 else photo.size, orientation in _TURNS
+    with _opened(path) as image:
+        orientation = _orientation(image)
+        return (image.height, image.width) if upright and 5 <= orientation <= 8 else image.size, orientation in _TURNS
 
 
 def image_size(path: Path, upright: bool = True) -> tuple[int, int]:
@@ -65,11 +61,11 @@ def image_size(path: Path, upright: bool = True) -> tuple[int, int]:
 
 
 def load_image(path: Path, upright: bool = True, size: tuple[int, int] | None = None) -> Image.Image:
-    """The photo in RGB, with transparency over white. `size` is the one that its boxes were declared in."""
-    with _opened(path) as photo:
-        turn = _TURNS.get(_orientation(photo))
-        photo.load()
-        pixels = _rgb(photo)
+    """The image in RGB, with transparency over white. `size` is the one that its boxes were declared in."""
+    with _opened(path) as image:
+        turn = _TURNS.get(_orientation(image))
+        image.load()
+        pixels = _rgb(image)
     if upright and turn is not None:
         pixels = pixels.transpose(turn)
     if size is not None and pixels.size != size:
@@ -79,9 +75,9 @@ def load_image(path: Path, upright: bool = True, size: tuple[int, int] | None = 
     return pixels
 
 
-def _rgb(photo: Image.Image) -> Image.Image:
-    if photo.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        photo = Image.fromarray((np.asarray(photo).clip(0, 65535) >> 8).astype(np.uint8))
-    if photo.has_transparency_data:
-        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
-    return photo.convert("RGB")
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

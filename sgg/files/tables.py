@@ -7,12 +7,12 @@ import pandas as pd
 from sgg.files.atomic import replacing
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     """A spreadsheet would run a label such as "=1+1" as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    text = {str(name): table[name].map(_as_text) for name in table.select_dtypes(exclude="number")}
+    text = {str(name): table[name].map(as_text) for name in table.select_dtypes(exclude="number")}
     with replacing(path) as temporary:
-        table.assign(**text).rename(columns=_as_text).to_csv(temporary, index=False)
+        table.assign(**text).rename(columns=as_text).to_csv(temporary, index=False)

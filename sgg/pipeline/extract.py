@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from rich.filesize import decimal
 
-from sgg.cache.index import Index, index_name, keys_of
+from sgg.cache.index import Index, keys_of
 from sgg.cache.location import Location
 from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Scan, Store, StoreInfo
 from sgg.console import progress, say
@@ -16,16 +16,16 @@ from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, write_json
 from sgg.pipeline import plan
-from sgg.pipeline.weights import fingerprint, locate
+from sgg.pipeline.networks.weights import fingerprint, locate
 from sgg.runtime.cluster import connect
-from sgg.settings.sections import BoxKind
+from sgg.structures.task import BoxKind
 from sgg.workspace import Workspace
 
 
 @dataclass(frozen=True)
 class Extraction:
     store: str | None
-    """Its folder or URL; None in the mode with no photos."""
+    """Its folder or URL; None in the mode with no images."""
     computed: int = 0
     """Images that went through the network."""
     reused: int = 0
@@ -46,18 +46,18 @@ def extract(workspace: Workspace) -> Extraction:
         return Extraction(None)
 
     extraction, indexes = _complete_store(workspace, prepared)
-    for index in indexes.values():
-        index.save(workspace)
+    for kind, index in indexes.items():
+        index.save(workspace, prepared, kind)
     digests = {kind: index.digest for kind, index in indexes.items()}
     write_json(summary, {"format": FORMAT, "store": indexes["annotated"].store.location.name, **digests})
     return extraction
 
 
 def _keys(workspace: Workspace, prepared: Prepared) -> plan.Keys:
-    photos = plan.hash_images(workspace, prepared)
-    if shared := plan.shared_photos(prepared.scenes, photos):
+    images = plan.hash_images(workspace, prepared)
+    if shared := plan.shared_images(prepared.scenes, images):
         say(f"{len(shared):,} photos occur in two splits, such as {shared[0][0]} and {shared[0][1]}")
-    return plan.image_keys(prepared, photos, workspace.settings.extract)
+    return plan.image_keys(prepared, images, workspace.settings.extract)
 
 
 def _complete_store(workspace: Workspace, prepared: Prepared) -> tuple[Extraction, dict[BoxKind, Index]]:
@@ -79,10 +79,7 @@ def _complete_store(workspace: Workspace, prepared: Prepared) -> tuple[Extractio
             for part in scan.damaged:
                 part.remove()
 
-    indexes = {
-        kind: Index.build(index_name(workspace, prepared, kind), store, info, scan.parts, own)
-        for kind, own in keys.items()
-    }
+    indexes = {kind: Index.build(kind, store, info, scan.parts, own) for kind, own in keys.items()}
     return Extraction(store.location.url, computed, len(prepared.scenes) - computed, scan.size), indexes
 
 

@@ -12,9 +12,10 @@ from sgg.cache.store import DETECTION_SETTINGS
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError
 from sgg.files.fingerprints import DIGESTS, digest, find
-from sgg.settings.sections import BoxKind, ExtractSettings
+from sgg.settings.sections import ExtractSettings
 from sgg.structures import boxes
 from sgg.structures.scenes import SPLITS, Scenes
+from sgg.structures.task import BoxKind
 from sgg.workspace import Workspace
 
 Keys = dict[BoxKind, np.ndarray]
@@ -25,7 +26,7 @@ _PART_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True)
-class _PhotoPaths(Sequence[str]):
+class _ImagePaths(Sequence[str]):
     """Made on demand, since a list of a million paths takes more memory than the rest of the plan."""
 
     folder: str
@@ -39,7 +40,7 @@ class _PhotoPaths(Sequence[str]):
 
 
 def hash_images(workspace: Workspace, prepared: Prepared) -> np.ndarray:
-    paths = _PhotoPaths(str(prepared.image_folder), prepared.scenes.names)
+    paths = _ImagePaths(str(prepared.image_folder), prepared.scenes.names)
     digests = workspace.file_digests(f"photos {prepared.image_folder}", paths)
     missing = np.flatnonzero(digests == b"")
     if len(missing):
@@ -50,13 +51,13 @@ def hash_images(workspace: Workspace, prepared: Prepared) -> np.ndarray:
     return digests
 
 
-def shared_photos(scenes: Scenes, photos: np.ndarray) -> list[tuple[str, str]]:
-    """Pairs of images in different splits whose photos have the same bytes."""
-    first = find(photos, photos)
+def shared_images(scenes: Scenes, contents: np.ndarray) -> list[tuple[str, str]]:
+    """Pairs of images in different splits whose images have the same bytes."""
+    first = find(contents, contents)
     return [(scenes[first[i]].name, scenes[i].name) for i in np.flatnonzero(scenes.splits[first] != scenes.splits)]
 
 
-def image_keys(prepared: Prepared, photos: np.ndarray, settings: ExtractSettings) -> Keys:
+def image_keys(prepared: Prepared, contents: np.ndarray, settings: ExtractSettings) -> Keys:
     """Everything that an entry depends on within its store."""
     scenes = prepared.scenes
     training = digest(settings.model_dump(include=DETECTION_SETTINGS - {"eval_pairs"})).encode()
@@ -65,10 +66,12 @@ def image_keys(prepared: Prepared, photos: np.ndarray, settings: ExtractSettings
     for images, piece in scenes.pieces():
         offsets, in_train = piece.box_offsets.tolist(), (piece.splits == SPLITS.index("train")).tolist()
         for row, image in enumerate(images.tolist()):
-            photo = b"%b %b %d" % (photos[image], piece.sizes[row].tobytes(), prepared.upright)
-            keys["annotated"][image] = key = digest(photo, piece.boxes[offsets[row] : offsets[row + 1]])
+            pixels = b"%b %b %d" % (contents[image], piece.sizes[row].tobytes(), prepared.upright)
+            keys["annotated"][image] = key = digest(pixels, piece.boxes[offsets[row] : offsets[row + 1]])
             if "detected" in keys:
-                keys["detected"][image] = digest(training, key.encode()) if in_train[row] else digest(evaluation, photo)
+                keys["detected"][image] = (
+                    digest(training, key.encode()) if in_train[row] else digest(evaluation, pixels)
+                )
     return keys
 
 
@@ -108,7 +111,7 @@ def _distinct_share(scenes: Scenes) -> float:
 
 
 def group(scenes: Scenes, sizes: np.ndarray, part_size: int) -> list[np.ndarray]:
-    """The images of each new part. Photos of one shape go together, since only those can share a batch.
+    """The images of each new part. Images of one shape go together, since only those can share a batch.
 
     Whole groups taken away leave the others as they were, so a resumed run writes the parts of an undisturbed one.
     """

@@ -9,11 +9,11 @@ from sgg.cache.features import FeatureShape, Precision
 from sgg.cache.location import Location
 from sgg.cache.parts import write_part
 from sgg.errors import UserError
-from sgg.pipeline.extractor import Extractor, Request
-from sgg.pipeline.weights import fingerprint
+from sgg.pipeline.features.extractor import Extractor, Request
+from sgg.pipeline.networks.weights import fingerprint
 from sgg.runtime.devices import pick_device
-from sgg.settings.sections import BoxKind
 from sgg.structures.scenes import SPLITS, Scenes
+from sgg.structures.task import BoxKind
 from sgg.workspace import Workspace
 
 
@@ -23,7 +23,7 @@ class PartTask:
     weights: str
     """The fingerprint that the worker's own copy of the weights must have."""
     parts: Location
-    photos: Path
+    folder: Path
     upright: bool
     scenes: Scenes
     keys: list[dict[BoxKind, str]]
@@ -33,7 +33,7 @@ class PartTask:
     def requests(self) -> list[Request]:
         return [
             Request(
-                photo=self.photos / scene.name,
+                path=self.folder / scene.name,
                 size=(int(scene.size[0]), int(scene.size[1])),
                 upright=self.upright,
                 boxes=scene.boxes,
@@ -56,7 +56,7 @@ _loaded: dict[tuple[str, str, str, str], Extractor] = {}
 
 
 def _identity(task: PartTask, device: str, precision: str) -> tuple[str, str, str, str]:
-    return task.weights, task.workspace.settings.extract.model_dump_json(), device, precision
+    return task.weights, task.workspace.settings.model_dump_json(include={"extract", "fast_paths"}), device, precision
 
 
 def _extractor(task: PartTask, device: str) -> Extractor:
@@ -65,8 +65,8 @@ def _extractor(task: PartTask, device: str) -> Extractor:
         unload()
         if fingerprint(task.workspace) != task.weights:
             raise UserError("a Dask worker has other weights than this machine; give every worker the same files")
-        settings = task.workspace.settings.extract
-        _loaded[identity] = Extractor(settings, task.workspace.weights_home, pick_device(device), task.precision)
+        settings, home = task.workspace.settings, task.workspace.weights_home
+        _loaded[identity] = Extractor(settings.extract, home, pick_device(device), task.precision, settings.fast_paths)
     return _loaded[identity]
 
 
@@ -75,7 +75,7 @@ def unload() -> None:
 
 
 def probe(task: PartTask, device: str) -> tuple[FeatureShape, Precision]:
-    """What a new store must record: the widths of its rows, and the precision that the first photos allow."""
+    """What a new store must record: the widths of its rows, and the precision that the first images allow."""
     extractor = _extractor(task, device)
     unload()
     precision = extractor.choose_precision(task.requests())

@@ -1,1 +1,1 @@
-"""From a photo to its graph, with only a run folder and the frozen networks."""
+"""From an image to its graph, with only a run folder and the frozen networks."""

@@ -1,4 +1,4 @@
-"""`sgg predict`: photos, folders and scenes files in; `graphs.jsonl` and drawings out."""
+"""`sgg predict`: images, folders and scenes files in; `graphs.jsonl` and drawings out."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -11,12 +11,12 @@ from sgg.drawing.graphs import draw_comparison, draw_graph
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replacing
 from sgg.files.images import SUFFIXES, load_image
-from sgg.prediction.predictor import Photo, Predictor
+from sgg.prediction.predictor import ImageInput, Predictor
 from sgg.structures.records import Record, read_records, write_records
 
 _DRAWING = ".graph.png"
-"""An ending of its own, so that a drawing never replaces a photo, nor is taken for one."""
-_PHOTOS_AT_ONCE = 256
+"""An ending of its own, so that a drawing never replaces an image, nor is taken for one."""
+_IMAGES_AT_ONCE = 256
 
 
 def predict_photos(
@@ -29,28 +29,28 @@ def predict_photos(
     compare: bool = False,
     draw: bool = True,
 ) -> tuple[int, list[str]]:
-    """How many graphs were written, and why the other photos have none. `predictor` may be a run's folder."""
+    """How many graphs were written, and why the other images have none. `predictor` may be a run's folder."""
     model = predictor if isinstance(predictor, Predictor) else Predictor(predictor)
     graphs = Path(out) / "graphs.jsonl"
     if any(Path(path).resolve() == graphs.resolve() for path in photos):
         raise UserError(f"{graphs} is both an input and the output; choose another --out")
-    found = [photo for path in photos for photo in _find(Path(path), Path(images) if images else None)]
-    if compare and any(photo.scene is None for photo in found):
+    found = [image for path in photos for image in _find(Path(path), Path(images) if images else None)]
+    if compare and any(image.scene is None for image in found):
         raise UserError("--compare draws a prediction against its annotation, so it needs a scenes file")
     failures: list[str] = []
     stems: set[str] = set()
 
-    def save_drawing(photo: Photo, graph: Record) -> None:
-        stem = Path(photo.name).stem
+    def save_drawing(image: ImageInput, graph: Record) -> None:
+        stem = Path(image.name).stem
         stem = next(name for n in count(1) if (name := f"{stem}-{n}" if n > 1 else stem).casefold() not in stems)
         stems.add(stem.casefold())
         with replacing(graphs.parent / f"{stem}{_DRAWING}") as temporary:
-            _drawing(model, photo, graph, compare).save(temporary, compress_level=1)
+            _drawing(model, image, graph, compare).save(temporary, compress_level=1)
 
     def records() -> Iterator[Record]:
         with progress("Predicting", len(found), "photos") as advance:
-            for start in range(0, len(found), _PHOTOS_AT_ONCE):
-                group, results = found[start : start + _PHOTOS_AT_ONCE], {}
+            for start in range(0, len(found), _IMAGES_AT_ONCE):
+                group, results = found[start : start + _IMAGES_AT_ONCE], {}
                 for number, result in model.graphs(group, top, min_score):
                     if isinstance(result, UserError):
                         failures.append(str(result))
@@ -67,27 +67,28 @@ def predict_photos(
     return len(found) - len(failures), failures
 
 
-def _find(path: Path, images: Path | None) -> list[Photo]:
+def _find(path: Path, images: Path | None) -> list[ImageInput]:
     if path.suffix.lower() == ".jsonl":
         return [
-            Photo((images or path.parent) / scene["image"], scene["image"], scene) for _, scene in read_records(path)
+            ImageInput((images or path.parent) / scene["image"], scene["image"], scene)
+            for _, scene in read_records(path)
         ]
     if not path.is_dir():
-        return [Photo(path, path.as_posix())]
+        return [ImageInput(path, path.as_posix())]
     files = sorted(file for file in path.rglob("[!.]*") if file.is_file() and not file.name.endswith(_DRAWING))
-    photos = [Photo(file, file.as_posix()) for file in files if file.suffix.lower() in SUFFIXES]
-    if not photos:
+    found = [ImageInput(file, file.as_posix()) for file in files if file.suffix.lower() in SUFFIXES]
+    if not found:
         raise UserError(f"{path} holds no photo ({', '.join(sorted(SUFFIXES))})")
-    if len(photos) < len(files):
-        say(f"Left out {len(files) - len(photos):,} files of {path} that are not named as photos")
-    return photos
+    if len(found) < len(files):
+        say(f"Left out {len(files) - len(found):,} files of {path} that are not named as photos")
+    return found
 
 
-def _drawing(predictor: Predictor, photo: Photo, graph: Record, compare: bool) -> Image.Image:
-    if predictor.extractor is None and not photo.path.exists():  # a run from labels and boxes needs no photo
+def _drawing(predictor: Predictor, image: ImageInput, graph: Record, compare: bool) -> Image.Image:
+    if predictor.extractor is None and not image.path.exists():  # a run from labels and boxes needs no image
         pixels = Image.new("RGB", (graph["width"] or 1, graph["height"] or 1), "whitesmoke")
     else:
-        pixels = load_image(photo.path, predictor.upright(photo))
-    if compare and photo.scene:
-        return draw_comparison(pixels, {"Annotation": photo.scene, "Prediction": graph}, photo.scene)
-    return draw_graph(pixels, graph, Path(photo.name).name)
+        pixels = load_image(image.path, predictor.upright(image))
+    if compare and image.scene:
+        return draw_comparison(pixels, {"Annotation": image.scene, "Prediction": graph}, image.scene)
+    return draw_graph(pixels, graph, Path(image.name).name)

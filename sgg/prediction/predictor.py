@@ -13,24 +13,24 @@ from sgg.errors import UserError
 from sgg.evaluation.export import graph_record
 from sgg.evaluation.ranking import Prediction, top_triples
 from sgg.files.images import image_size
-from sgg.pipeline.extractor import Extracted, Extractor, Request
-from sgg.pipeline.weights import locate
+from sgg.pipeline.features.extractor import Extracted, Extractor, Request
+from sgg.pipeline.networks.weights import locate
 from sgg.runtime.devices import pick_device
+from sgg.runtime.user_code import Source, name_classes
 from sgg.settings.overrides import validate
 from sgg.settings.sections import ExtractSettings, Settings
-from sgg.structures import ragged
 from sgg.structures.boxes import clip
 from sgg.structures.records import Record
 from sgg.structures.scenes import normal_name
 from sgg.trainer.data.batch import Candidates
-from sgg.trainer.data.loader import Unlabelled
 from sgg.trainer.engine.inference import predict_batch
+from sgg.trainer.model.spec import Spec
 from sgg.trainer.runs.folder import Run, portable
-from sgg.trainer.runs.restore import load_model, load_spec
-from sgg.workspace import Workspace
+from sgg.trainer.runs.restore import load_system, trusted_sources
+from sgg.workspace import Workspace, resolve
 
 
-class Photo(NamedTuple):
+class ImageInput(NamedTuple):
     path: Path
     name: str
     """Its `image` in the graph."""
@@ -44,16 +44,22 @@ class Predictor:
         run: str | Path,
         weights: str | Path | None = None,
         backbone: str | Path | None = None,
-        code: Collection[str] = (),
+        code: Collection[str | type] = (),
         device: str = "auto",
     ) -> None:
-        """`weights` and `backbone` relocate the frozen networks. `code` names your classes that the run may import."""
+        """`weights` and `backbone` relocate the frozen networks. `code` has your classes that the run may use."""
         self.run = Run.open(Path(run))
         self.task, self.vocabulary = self.run.info.train.task, self.run.priors.vocabulary
         # The workspace that holds the run, if it still lies in one; then the places of a moved run.
         self._homes = [self.run.folder.resolve().parent.parent, Path.cwd(), self.run.folder.resolve()]
         target = pick_device(validate(Settings, {"device": device}, "--device").device)
-        self.model = load_model(self.run, load_spec(self.run, Path.cwd(), code), target)
+        given: dict[str, Source] = {}
+        named = name_classes(list(code), Path.cwd(), given)
+        sources = trusted_sources(self.run, named, lambda name: given.get(name) or Source.find(name, Path.cwd()))
+        home = next(
+            (home for home in self._homes if all(resolve(n, home).exists() for n in self.run.info.files)), Path()
+        )
+        self.system = load_system(self.run, Spec.of(self.run.info.train, sources.__getitem__), home, target)
         self.extractor = None
         if (weights or backbone) and not self.run.info.store:
             raise UserError(f"{run} was trained without photos, so --weights and --backbone would have no effect")
@@ -93,74 +99,73 @@ class Predictor:
         raise UserError(f"{self.run.folder} needs {self.run.info.features}, but {problems[0]}; pass --weights")
 
     def __call__(self, photo: str | Path, scene: Record | None = None, top: int = 20, min_score: float = 0.0) -> Record:
-        """One photo's graph: all of its objects, and its best triples."""
-        [(_, graph)] = self.graphs([Photo(Path(photo), str(photo), scene)], top, min_score)
+        """One image's graph: all of its objects, and its best triples."""
+        [(_, graph)] = self.graphs([ImageInput(Path(photo), str(photo), scene)], top, min_score)
         if isinstance(graph, UserError):
             raise graph
         return graph
 
-    def upright(self, photo: Photo) -> bool:
-        """Boxes from a scenes file are in the frame of the run's dataset. A bare photo is as a viewer shows it."""
-        return self.run.info.upright or photo.scene is None
+    def upright(self, image: ImageInput) -> bool:
+        """Boxes from a scenes file are in the frame of the run's dataset. A bare image is as a viewer shows it."""
+        return self.run.info.upright or image.scene is None
 
     def graphs(
-        self, photos: Sequence[Photo], top: int = 20, min_score: float = 0.0
+        self, images: Sequence[ImageInput], top: int = 20, min_score: float = 0.0
     ) -> Iterator[tuple[int, Record | UserError]]:
-        """Each photo's position, in any order, with its graph or the reason why it has none."""
-        if self.task != "sgdet" and any(photo.scene is None for photo in photos):
+        """Each image's position, in any order, with its graph or the reason why it has none."""
+        if self.task.gives_boxes and any(image.scene is None for image in images):
             raise UserError(
                 f"{self.run.folder} is a {self.task} run, which takes its boxes from a scenes file. "
                 "For bare photos, set extract.detector, extract.boxes=[annotated,detected] and train.task=sgdet "
                 "in params.yaml, then run `sgg extract`, `sgg stats` and `sgg train`"
             )
         numbers, requests = [], []
-        for number, photo in enumerate(photos):
+        for number, image in enumerate(images):
             try:
-                requests.append(self._request(photo))
+                requests.append(self._request(image))
                 numbers.append(number)
             except UserError as error:
                 yield number, error
         blind = (Extracted(request.size or (0, 0), None, None) for request in requests)
         for position, extracted in self.extractor.run(requests) if self.extractor else enumerate(blind):
-            photo = photos[numbers[position]]
+            image = images[numbers[position]]
             if isinstance(extracted, UserError):
                 yield numbers[position], extracted
                 continue
-            prediction = self._predict(photo, requests[position], extracted)
+            prediction = self._predict(image, requests[position], extracted)
             triples = top_triples(prediction, self.vocabulary.predicates, top, min_score)
             yield (
                 numbers[position],
-                graph_record(prediction, triples, self.vocabulary, photo.name, np.array(extracted.size)),
+                graph_record(prediction, triples, self.vocabulary, image.name, np.array(extracted.size)),
             )
 
-    def _request(self, photo: Photo) -> Request:
-        scene, detected, upright = photo.scene, self.task == "sgdet", self.upright(photo)
+    def _request(self, image: ImageInput) -> Request:
+        scene, detected, upright = image.scene, not self.task.gives_boxes, self.upright(image)
         if scene is None:
-            return Request(photo.path, None, upright, None, False, True, False)
+            return Request(image.path, None, upright, None, False, True, False)
         width, height = scene.get("width"), scene.get("height")
-        size = (width, height) if width and height else image_size(photo.path, upright)
-        for item in scene["objects"] if self.task == "predcls" else []:
+        size = (width, height) if width and height else image_size(image.path, upright)
+        for item in scene["objects"] if self.task.gives_labels else []:
             if normal_name(item["label"]) not in self.vocabulary.class_ids:
-                raise UserError(f"{photo.name}: the run does not know the class {item['label']!r}")
+                raise UserError(f"{image.name}: the run does not know the class {item['label']!r}")
         boxes = clip(np.array([item["box"] for item in scene["objects"]], np.float32).reshape(-1, 4), np.array(size))
-        return Request(photo.path, size, upright, None if detected else boxes, not detected, detected, False)
+        return Request(image.path, size, upright, None if detected else boxes, not detected, detected, False)
 
-    def _predict(self, photo: Photo, request: Request, extracted: Extracted) -> Prediction:
+    def _predict(self, image: ImageInput, request: Request, extracted: Extracted) -> Prediction:
         features = extracted.detected if request.detected else extracted.annotated
         boxes = features.detections.reshape(-1, 5)[:, :4] if features and request.detected else request.boxes
         assert boxes is not None
         if not len(boxes):
             nothing = np.empty((0, len(self.vocabulary.predicates)), np.float32)
             return Prediction(boxes, np.empty(0, int), np.empty(0), np.empty((0, 2), int), nothing)
-        sizes, counts = np.array([extracted.size]), np.array([len(boxes)])
+        ids, sizes = np.array([-1]), np.array([extracted.size])
         if features is None:
-            found = Candidates(sizes, counts, boxes, ragged.ordered_pairs(counts))
+            found = Candidates.without_features(ids, sizes, np.array([len(boxes)]), boxes)
         else:
-            rows = np.array([[len(features.union)], [len(features.pairs)]])
-            found = Candidates.of(sizes, counts, boxes, features, *rows)
+            found = Candidates.of(ids, sizes, boxes, features, np.array([[len(rows) for rows in features]]))
         labels = None
-        if self.task == "predcls" and photo.scene:
+        if self.task.gives_labels and image.scene:
             labels = np.array(
-                [self.vocabulary.class_ids[normal_name(item["label"])] for item in photo.scene["objects"]]
+                [self.vocabulary.class_ids[normal_name(item["label"])] for item in image.scene["objects"]]
             )
-        return predict_batch(self.model, Unlabelled(np.zeros(1, int), found, found.batch(labels)))[0]
+        return predict_batch(self.system, found.batch(labels))[0]

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from sgg.errors import UserError
+from sgg.runtime.process import configure_process
 from sgg.settings.sections import Settings
 
 Item = TypeVar("Item")
@@ -122,6 +123,7 @@ def connect(settings: Settings, gpus: bool = False) -> Iterator[Cluster]:
             client.wait_for_workers(1, timeout=600)
         except (OSError, ValueError) as error:
             raise UserError(f"dask.scheduler: no cluster with workers answers at {address} ({error})") from None
+        client.run(configure_process)
         ranks, on_host = {}, Counter[str]()
         for worker in client.scheduler_info(n_workers=-1)["workers"].values():
             ranks[str(worker["name"])] = on_host[worker["host"]]

@@ -1,15 +1,15 @@
-"""Choosing where torch computes, and in which precision."""
+"""Where torch computes and in which precision, and copies that make neither the host nor a GPU wait."""
 
-import ctypes
-import platform
+from collections.abc import Sequence
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
 from sgg.errors import UserError
 
 
 def pick_device(setting: str = "auto") -> torch.device:
-    keep_freed_memory()
     if setting == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(setting)
@@ -27,10 +27,33 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse freed tensors. By default it hands them back, and every step pays to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        for size in (2**25, 2**28):  # an older glibc refuses the second
-            ctypes.CDLL(None).mallopt(mmap_threshold, size)
+class FastPath:
+    """A layer that has a form of its own for a CPU, besides torch's plain one."""
+
+    fast = True
+
+
+def use_fast_paths(model: nn.Module, enabled: bool) -> None:
+    for layer in model.modules():
+        if isinstance(layer, FastPath):
+            layer.fast = enabled
+
+
+def upload(values: Tensor, device: torch.device) -> Tensor:
+    if values.device.type == device.type:
+        return values
+    return values.pin_memory().to(device, non_blocking=True)
+
+
+class Download:
+    """Tensors on their way to the host."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._copies = [tensor.to("cpu", non_blocking=True) for tensor in tensors]
+        self._arrived = torch.cuda.current_stream(tensors[0].device).record_event() if tensors[0].is_cuda else None
+
+    def wait(self) -> list[np.ndarray]:
+        if self._arrived is None:
+            return [copy.numpy() for copy in self._copies]
+        self._arrived.synchronize()
+        return [copy.numpy().copy() for copy in self._copies]  # results live long, and pinned memory is scarce

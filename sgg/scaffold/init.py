@@ -4,20 +4,23 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from sgg.errors import UserError, suggestion
+from sgg.runtime.user_code import Source
+from sgg.scaffold import PRESETS
 from sgg.scaffold.params_file import render
 from sgg.settings.overrides import flatten, merge, read_yaml, validate
-from sgg.settings.sections import Settings, Task, TrainSettings
-from sgg.trainer.model.spec import Spec, idle_sections
+from sgg.settings.sections import Settings, TrainSettings
+from sgg.structures.task import Task
+from sgg.trainer.model.spec import Spec, idle_sections, refuse_idle
 from sgg.workspace import PARAMS, Workspace
 
 _HERE = Path(__file__).parent
-PRESETS = {path.stem: path for path in sorted((_HERE / "presets").glob("*.yaml"))}
 
 _IGNORED = (
     *("/data/", "/cache/", "/priors/", "/runs/", "/reports/", "/detector/", "/dvc_plots/"),
@@ -56,14 +59,13 @@ def workspace_files(presets: Sequence[str] = (), overrides: Mapping[str, Any] | 
         values = merge(values, read_yaml(PRESETS[name]))
     stages = values.pop("stages", {})
     settings = validate(Settings, merge(values, overrides or {}), "-S")
-    idle_sections(settings.train, ["train.head", *flatten(overrides or {})])
+    refuse_idle(settings.train, flatten(overrides or {}))
+    idle_sections(settings.train)
     _check_built_ins(settings.train)
     tasks = [
         task
-        for task in stages.get("tasks", [])
-        if task != settings.train.task
-        and settings.extract.reads_images
-        and (task != "sgdet" or "detected" in settings.extract.boxes)
+        for task in map(Task, stages.get("tasks", []))
+        if task != settings.train.task and settings.extract.serves(task)
     ]
     template = jinja2.Template((_HERE / "dvc.yaml.j2").read_text(), trim_blocks=True, keep_trailing_newline=True)
     runs = [_RunStages(), *map(_RunStages.for_task, tasks)]
@@ -74,8 +76,8 @@ def workspace_files(presets: Sequence[str] = (), overrides: Mapping[str, Any] | 
 def _check_built_ins(train: TrainSettings) -> None:
     """The user's own classes cannot be checked, since their files are yet to be written."""
     names: dict[str, Any] = {key: [n for n in getattr(train, key) if ":" not in n] for key in ("modules", "debias")}
-    names["head"] = TrainSettings().head if ":" in train.head else train.head
-    Spec.of(train.model_copy(update=names), Path())
+    names |= {key: getattr(TrainSettings(), key) for key in ("head", "loss") if ":" in getattr(train, key)}
+    Spec.of(train.model_copy(update=names), partial(Source.find, folder=Path()))
 
 
 def init(folder: str | Path, presets: Sequence[str] = (), overrides: Mapping[str, Any] | None = None) -> Workspace:

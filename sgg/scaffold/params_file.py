@@ -3,12 +3,11 @@
 import textwrap
 from collections.abc import Iterator
 
-import yaml
 from pydantic import BaseModel
 
-from sgg.settings.overrides import validate
+from sgg.settings.overrides import to_yaml, validate
 from sgg.settings.sections import Settings, TrainSettings
-from sgg.trainer.model.spec import BUILT_IN
+from sgg.trainer.model.spec import BUILT_IN, REGISTRIES
 
 
 def render(settings: Settings) -> str:
@@ -16,8 +15,12 @@ def render(settings: Settings) -> str:
 
 
 def _lines(section: BaseModel, indent: str) -> Iterator[str]:
+    plain = section.model_dump()
     for name, field in type(section).model_fields.items():
-        yield from _entry(name, getattr(section, name), field.description, indent)
+        value, comment = getattr(section, name), field.description
+        if isinstance(section, TrainSettings) and name in REGISTRIES:
+            comment = f"{comment} Built in: {', '.join(REGISTRIES[name])}."
+        yield from _entry(name, value if isinstance(value, BaseModel) else plain[name], comment, indent)
     if isinstance(section, TrainSettings):
         # Every built-in's section is written out, because `dvc exp run -S` changes only keys that exist.
         for name, component in BUILT_IN.items():
@@ -38,5 +41,5 @@ def _entry(name: str, value: object, comment: str | None, indent: str) -> Iterat
         yield f"{indent}{name}:"
         yield from _lines(value, indent + "  ")
     else:
-        flow = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6)
-        yield f"{indent}{name}: {flow.strip()[1:-1]}"
+        # On one line, and without the mark that ends a document of one scalar.
+        yield f"{indent}{name}: {to_yaml(value, flow=True).splitlines()[0]}"

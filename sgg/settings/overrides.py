@@ -1,6 +1,7 @@
 """Reading settings: YAML files, `-S key=value` overrides, and messages that name the wrong key."""
 
 import copy
+import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -21,7 +22,7 @@ _FIXES = {
 """By a part of the parser's complaint."""
 
 
-def _parse(text: str | bytes, where: object) -> Any:
+def parse_yaml(text: str | bytes, where: object) -> Any:
     """With DVC's parser, so that both read the same values. In PyYAML's older dialect the predicate `on` is true."""
     try:
         return YAML(typ="safe", pure=True).load(text)
@@ -35,10 +36,19 @@ def _parse(text: str | bytes, where: object) -> Any:
         raise UserError(f"{where} is not UTF-8 text; save it as UTF-8") from None
 
 
+def to_yaml(value: Any, flow: bool | None = False, old_dialect: bool = False) -> str:
+    """`flow` of None puts only the innermost lists on one line. `old_dialect` is for Detectron2, which uses PyYAML."""
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style, writer.width, writer.sort_base_mapping_type_on_output = flow, 10**6, False  # type: ignore[assignment]
+    writer.version = (1, 1) if old_dialect else None
+    writer.dump(value, text)
+    return text.getvalue()
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_YAML_BYTES:
         raise UserError(f"{path} is larger than the limit of {MAX_YAML_BYTES:,} bytes")
-    values = _parse(path.read_bytes(), path) or {}
+    values = parse_yaml(path.read_bytes(), path) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold `key: value` lines")
     return values
@@ -51,7 +61,7 @@ def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise UserError(f"-S {assignment}: write key=value, such as train.epochs=3")
-        overrides[key.strip()] = _parse(value, f"-S {assignment}")
+        overrides[key.strip()] = parse_yaml(value, f"-S {assignment}")
     return overrides
 
 
@@ -91,7 +101,7 @@ def _respelled(model: type[BaseModel], values: Any) -> Any:
     for key in values.keys() & model.model_fields.keys():
         value, annotation = values[key], model.model_fields[key].annotation
         members = _members(annotation)
-        named = model is TrainSettings and key in ("head", "modules", "debias")
+        named = model is TrainSettings and key in ("head", "modules", "debias", "loss")
         if isinstance(annotation, type) and issubclass(annotation, BaseModel):
             values[key] = _respelled(annotation, value)
         elif str(value).lower() == "none" and (type(None) in members or get_origin(annotation) is list):

@@ -2,13 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, field_validator, model_validator
 
 from sgg.errors import MAX_BOXES, MAX_CLASSES, MAX_PREDICATES
+from sgg.structures.task import BoxKind, Task
 
-Task = Literal["predcls", "sgcls", "sgdet"]
 Protocol = Literal["vg", "vrd"]
-BoxKind = Literal["annotated", "detected"]
 
 
 def _listed(value: Any) -> Any:
@@ -107,6 +106,9 @@ class ExtractSettings(Section):
     def reads_images(self) -> bool:
         return bool(self.detector or self.backbone)
 
+    def serves(self, task: Task) -> bool:
+        return (task.gives_labels or self.reads_images) and task.box_kind in self.boxes
+
     @field_validator("boxes")
     @classmethod
     def _annotated_always(cls, kinds: list[BoxKind]) -> list[BoxKind]:
@@ -158,19 +160,21 @@ class StatsSettings(Section):
 
 
 class TrainSettings(Section):
-    """Stage 3, `sgg train`. Each head, module and debiasing method has a section of its own here."""
+    """Stage 3, `sgg train`. Each head, module, debiasing method and loss has a section of its own here."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, dict[str, Any]]
 
-    task: Task = "predcls"
+    task: Annotated[Task, BeforeValidator(lambda name: str(name).strip().lower()), PlainSerializer(str)] = Task.PREDCLS
     """predcls (boxes and labels are given), sgcls (boxes are) or sgdet (neither is)."""
     head: str = "transformer"
-    """freq, product, imp, motifs, transformer, grcnn, bgnn, or your own module:Class."""
+    """The relation head, or your own module:Class."""
     modules: Annotated[list[str], Listed] = []
-    """Any of lam, lcm, eem (LANDMARK), scene, transfer, calibration (He et al.), or module:Class."""
+    """Modules that go with the head, or your own module:Class."""
     debias: Annotated[list[str], Listed] = []
-    """Any of bls, tde, reweight, logit-adjust, or module:Class."""
+    """Debiasing methods, or your own module:Class."""
+    loss: str = "cross-entropy"
+    """The predicate loss, or your own module:Class."""
     frequency_bias: bool = True
     """Add the log of each class pair's predicate frequencies to the logits. The freq head always does."""
     labels: Literal["learned", "detector"] = "learned"
@@ -218,13 +222,19 @@ class TrainSettings(Section):
         return list(dict.fromkeys(names))
 
     @property
+    def components(self) -> list[str]:
+        """The names of the head, the modules, the debiasing methods and the loss."""
+        return [self.head, *self.modules, *self.debias, self.loss]
+
+    @property
+    def description(self) -> str:
+        """For a caption. It names the loss only where that is not the default."""
+        return " + ".join(name for name in self.components if name != TrainSettings.model_fields["loss"].default)
+
+    @property
     def sections(self) -> dict[str, dict[str, Any]]:
         """The components' own settings, by name."""
         return self.__pydantic_extra__
-
-    @property
-    def box_kind(self) -> BoxKind:
-        return "detected" if self.task == "sgdet" else "annotated"
 
 
 class EvalSettings(Section):
@@ -259,3 +269,5 @@ class Settings(Section):
     dask: DaskSettings = DaskSettings()
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """auto, cpu, cuda or cuda:N."""
+    fast_paths: bool = True
+    """false computes with torch's plain operators alone, which is slower and rounds differently."""

@@ -1,1 +1,1 @@
-"""Stage 2: predicate priors, label vectors and codewords."""
+"""Stage 2: predicate priors, word embeddings and codewords."""

@@ -1,6 +1,5 @@
 """`sgg stats`: one Dask task for each part of the cache, over the training split only."""
 
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -11,13 +10,13 @@ from sgg.cache.reader import Reader
 from sgg.console import progress
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
-from sgg.files.atomic import exclusive, refuse_foreign, replace_folder
+from sgg.files.atomic import exclusive, publishing, refuse_foreign
 from sgg.runtime.cluster import connect
 from sgg.stats import codewords
 from sgg.stats.counting import PAIR, Counts, marginals
 from sgg.stats.priors import FILE, Priors, inputs_of, load_priors
 from sgg.stats.summary import write_summary
-from sgg.stats.words import label_vectors
+from sgg.stats.words import word_embeddings
 from sgg.structures.scenes import Scenes
 from sgg.workspace import Workspace
 
@@ -44,7 +43,7 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
     images = scenes.images("train")
     if not len(scenes.related_images("train")):
         raise UserError("the training split has no relations; check the counts that `sgg prepare` prints")
-    vectors = label_vectors(workspace, scenes.vocabulary.classes)
+    vectors, predicate_vectors = word_embeddings(settings.words, workspace.home, scenes.vocabulary)
     sample = codewords.draw_sample(scenes, settings.samples, settings.seed)
 
     def task(own: np.ndarray) -> _PartTask:
@@ -85,6 +84,7 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
         subject_counts=(subjects / PAIR).astype(np.float32),
         object_counts=(objects / PAIR).astype(np.float32),
         label_vectors=vectors,
+        predicate_vectors=predicate_vectors,
         sample=sample,
         clusters=codewords.cluster(features, sample[:, 3], settings.seed),
     )
@@ -97,12 +97,10 @@ def compute_stats(workspace: Workspace, reuse: bool = False) -> Priors:
     if reuse:
         with suppress(UserError):
             return load_priors(workspace, prepared, index)
-    folder, staging = workspace.folder / "priors", workspace.folder / ".priors.partial"
-    with exclusive(folder):
+    with exclusive(folder := workspace.folder / "priors"):
         priors = compute_priors(workspace, prepared, index)
-        shutil.rmtree(staging, ignore_errors=True)
-        priors.save(staging / FILE)
-        write_summary(priors, staging)
-        refuse_foreign(folder, [path.name for path in staging.iterdir()], "stats")
-        replace_folder(staging, folder)
+        with publishing(folder) as draft:
+            priors.save(draft / FILE)
+            write_summary(priors, draft)
+            refuse_foreign(folder, [path.name for path in draft.iterdir()], "stats")
     return priors

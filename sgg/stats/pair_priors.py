@@ -1,19 +1,19 @@
-"""The frequency bias of Neural Motifs, frozen and sparse."""
+"""What the training split says about a pair of classes. Neither prior has the shape classes x classes x predicates."""
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.stats.priors import Priors
-
-_FLOOR = 1e-3
-"""Added to each probability, as in the reference, so that a head can still overrule the counts."""
+from sgg.stats.priors import Priors, normalised
 
 
-class FrequencyBias(nn.Module):
+class FrequencyPrior(nn.Module):
+    """P(predicate | class pair), background included (Zellers et al. 2018). A rare pair backs off to the marginal."""
+
     class_pairs: Tensor
     predicates: Tensor
-    counts: Tensor
+    triple_counts: Tensor
     pseudo_counts: Tensor
 
     def __init__(self, priors: Priors) -> None:
@@ -23,19 +23,42 @@ class FrequencyBias(nn.Module):
         class_pairs = subjects * self.classes + objects
         self.most_rows = int(np.unique(class_pairs, return_counts=True)[1].max())
         padding = (0, self.most_rows)
+        # Every class pair gets one background pair more, and one pair spread as the marginal.
+        pseudo_counts = normalised(priors.predicate_counts) + (np.arange(len(priors.predicate_counts)) == 0)
         buffers = {
             "class_pairs": np.pad(class_pairs, padding, constant_values=self.classes**2),
             "predicates": np.pad(predicates, padding),
-            "counts": np.pad(priors.triple_counts, padding).astype(np.float32),
-            "pseudo_counts": priors.pseudo_counts.astype(np.float32),
+            "triple_counts": np.pad(priors.triple_counts, padding).astype(np.float32),
+            "pseudo_counts": pseudo_counts.astype(np.float32),
         }
         for name, values in buffers.items():
             self.register_buffer(name, torch.from_numpy(values), persistent=False)
 
-    def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
-        """Two [pairs] of classes to [pairs, predicates]: the log of `Priors.frequency`."""
+    def counts(self, subjects: Tensor, objects: Tensor) -> Tensor:
+        """Two [pairs] of classes to [pairs, predicates]."""
         wanted = (subjects * self.classes + objects)[:, None]
         rows = torch.searchsorted(self.class_pairs, wanted) + torch.arange(self.most_rows, device=wanted.device)
-        own = self.counts.take(rows) * (self.class_pairs.take(rows) == wanted)
-        counts = self.pseudo_counts.repeat(len(wanted), 1).scatter_add_(1, self.predicates.take(rows), own)
-        return (counts / counts.sum(1, keepdim=True) + _FLOOR).log_()
+        own = self.triple_counts.take(rows) * (self.class_pairs.take(rows) == wanted)
+        return own.new_zeros(len(own), len(self.pseudo_counts)).scatter_add_(1, self.predicates.take(rows), own)
+
+    def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
+        """Two [pairs] of classes to [pairs, predicates] probabilities."""
+        counts = self.counts(subjects, objects).add_(self.pseudo_counts)
+        return counts / counts.sum(1, keepdim=True)
+
+
+class JointPrior(nn.Module):
+    """The normalised product of the subject's and the object's marginals (LANDMARK Eq. 15)."""
+
+    subject_marginals: Tensor
+    object_marginals: Tensor
+
+    def __init__(self, priors: Priors) -> None:
+        super().__init__()
+        for role, counts in (("subject", priors.subject_counts), ("object", priors.object_counts)):
+            self.register_buffer(f"{role}_marginals", torch.tensor(normalised(counts)).float(), persistent=False)
+
+    def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
+        """Two [pairs] of classes to [pairs, predicates]; zero where the two share no predicate."""
+        joint = self.subject_marginals.index_select(0, subjects) * self.object_marginals.index_select(0, objects)
+        return F.normalize(joint, p=1, dim=1, eps=1e-30)

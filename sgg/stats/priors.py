@@ -16,7 +16,7 @@ from sgg.files.fingerprints import checked_arrays, digest
 from sgg.structures.scenes import Vocabulary
 from sgg.workspace import Workspace
 
-FORMAT = 1
+FORMAT = 2
 FILE = "priors.npz"
 
 
@@ -45,36 +45,23 @@ class Priors:
     """[pairs, 4]: image, subject, object and predicate of the class-balanced sample that K-means clustered."""
     clusters: np.ndarray
     """[pairs]: the predicate whose codeword each of those pairs belongs to."""
+    predicate_vectors: np.ndarray | None = None
+    """[predicates, dimensions] float32; None in priors of format version 1."""
+    sampled_counts: np.ndarray | None = None
+    """[predicates]: in the priors of a run that resamples, the relations that it sees, in expectation."""
 
     @cached_property
     def predicate_counts(self) -> np.ndarray:
-        """[predicates], the background first."""
+        """[predicates] as annotated, the background first."""
         return np.bincount(self.triples[:, 2], self.triple_counts, len(self.vocabulary.predicates)).astype(np.int64)
 
     @property
     def seen_triples(self) -> np.ndarray:
         return self.triples[self.triples[:, 2] > 0]
 
-    @cached_property
-    def pseudo_counts(self) -> np.ndarray:
-        """[predicates], added to every class pair: one background pair, and one pair spread as the marginal."""
-        return normalised(self.predicate_counts) + (np.arange(len(self.predicate_counts)) == 0)
-
-    def pair_counts(self, subject: int, object_: int) -> np.ndarray:
-        rows = (self.triples[:, 0] == subject) & (self.triples[:, 1] == object_)
-        return np.bincount(self.triples[rows, 2], self.triple_counts[rows], len(self.vocabulary.predicates))
-
-    def frequency(self, subject: int, object_: int) -> np.ndarray:
-        """[predicates]: P(predicate | class pair), background included. A rare pair backs off to the marginal."""
-        return normalised(self.pair_counts(subject, object_) + self.pseudo_counts)
-
-    def joint(self, subject: int, object_: int) -> np.ndarray:
-        """[predicates]: the normalised product of the two marginals (LANDMARK Eq. 15)."""
-        return normalised(normalised(self.subject_counts[subject]) * normalised(self.object_counts[object_]))
-
     @property
     def arrays(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.type is np.ndarray}
+        return {name: value for name in _ARRAYS if (value := getattr(self, name)) is not None}
 
     @cached_property
     def digest(self) -> str:
@@ -91,10 +78,13 @@ class Priors:
             file = checked_arrays(path)
             check_format(file["format"].item(), FORMAT, path)
             about = orjson.loads(file["about"].item())
-            arrays = {field.name: file[field.name] for field in fields(cls) if field.type is np.ndarray}
-        except (FileNotFoundError, KeyError, ValueError):
+            arrays = {name: file[name] for name in _ARRAYS if name in file}
+            return cls(Vocabulary.from_json(about["vocabulary"]), about["inputs"], **arrays)
+        except (FileNotFoundError, KeyError, TypeError, ValueError):
             raise UserError(f"{path} is missing or damaged; {fix}") from None
-        return cls(Vocabulary.from_json(about["vocabulary"]), about["inputs"], **arrays)
+
+
+_ARRAYS = [field.name for field in fields(Priors) if field.name not in ("vocabulary", "inputs")]
 
 
 def word_file_digest(workspace: Workspace) -> str | None:

@@ -23,18 +23,23 @@ def predicate_table(priors: Priors) -> pd.DataFrame:
 
 def pair_table(priors: Priors, subject: str, object_: str) -> pd.DataFrame:
     """One class pair's priors, most likely predicate first (LANDMARK Fig. 4)."""
+    import torch
+
+    from sgg.stats.pair_priors import FrequencyPrior, JointPrior
+
     ids = priors.vocabulary.class_ids
     for name in (subject, object_):
         if normal_name(name) not in ids:
             raise UserError(f"there is no class {name!r}; {suggestion(normal_name(name), ids):.200}")
     first, second = ids[normal_name(subject)], ids[normal_name(object_)]
+    frequency, pair = FrequencyPrior(priors), torch.tensor([[first], [second]])
     columns = {
         "predicate": priors.vocabulary.predicates,
-        "count": priors.pair_counts(first, second).astype(int),
-        "frequency": priors.frequency(first, second),
+        "count": frequency.counts(*pair)[0].long().numpy(),
+        "frequency": frequency(*pair)[0].double().numpy(),
         "subject marginal": normalised(priors.subject_counts[first]),
         "object marginal": normalised(priors.object_counts[second]),
-        "joint": priors.joint(first, second),
+        "joint": JointPrior(priors)(*pair)[0].double().numpy(),
     }
     return pd.DataFrame(columns).sort_values(["joint", "frequency"], ascending=False)
 

@@ -1,4 +1,4 @@
-"""Label vectors, from a GloVe file or a Hugging Face text encoder."""
+"""Word embeddings, from a GloVe file or a Hugging Face text encoder."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,27 +6,37 @@ from pathlib import Path
 import numpy as np
 
 from sgg.console import say
-from sgg.errors import UserError, first_line
+from sgg.errors import UserError
 from sgg.files.text import numbered_lines
-from sgg.structures.scenes import normal_name
-from sgg.workspace import Workspace
+from sgg.pipeline.networks.hf import hub
+from sgg.pipeline.networks.weights import NetworkFiles
+from sgg.structures.scenes import Vocabulary, normal_name
+from sgg.workspace import resolve
+
+_TOKENIZER_FILES = ("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "*.model")
 
 
-def label_vectors(workspace: Workspace, classes: Sequence[str]) -> np.ndarray:
-    """[classes, dimensions]. The background, and any name that the source lacks, is seeded noise."""
-    kind, _, source = workspace.settings.stats.words.partition(":")
-    names = classes[1:]
+def word_embeddings(words: str, home: Path, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
+    """[classes, dimensions] and [predicates, dimensions], from the source that `stats.words` names.
+
+    The background, and any name that the source lacks, is seeded noise.
+    """
+    kind, _, source = words.partition(":")
+    classes, predicates, local = vocabulary.classes, vocabulary.predicates, resolve(source, home)
     if kind == "glove":
-        found = glove_vectors(workspace.input(source), names)
+        found = glove_vectors(local, [*classes[1:], *predicates[1:]])
+        if not found.keys() & classes:
+            raise UserError(f"{local} has none of the classes; is it of their language?")
     else:
-        folder = workspace.input(source)
-        found = dict(zip(names, _encode(str(folder) if folder.is_dir() else source, names), strict=True))
-    known = np.array(list(found.values()))
-    vectors = np.random.default_rng(0).normal(0, np.sqrt(np.mean(known**2)), (len(classes), known.shape[1]))
-    vectors[[number for number, name in enumerate(classes) if name in found]] = known
-    if missing := [name for name in names if name not in found]:
+        files = NetworkFiles(kind, f"stats.words: {words}", hub.find_model(source, local, _TOKENIZER_FILES))
+        found = _encode(files, classes[1:], predicates[1:])
+    if missing := [name for name in classes[1:] if name not in found]:
         say(f"{source} lacks {len(missing):,} labels, which start from random vectors: {', '.join(missing[:5])}")
-    return vectors.astype(np.float32)
+    known = np.array([found[name] for name in classes if name in found])
+    names = [*classes, *predicates]
+    noise = np.random.default_rng(0).normal(0, np.sqrt(np.mean(known**2)), (len(names), known.shape[1]))
+    vectors = np.array([found.get(name, row) for name, row in zip(names, noise, strict=True)], np.float32)
+    return vectors[: len(classes)], vectors[len(classes) :]
 
 
 def glove_vectors(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -65,24 +75,20 @@ def _read_glove(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
     return vectors
 
 
-def _encode(model: str, names: Sequence[str]) -> np.ndarray:
+def _encode(files: NetworkFiles, *lists: Sequence[str]) -> dict[str, np.ndarray]:
     """The mean of each name's tokens, scaled to a root mean square of 1."""
     import torch
-    import transformers
+    from transformers import AutoModel, AutoTokenizer
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-        encoder = transformers.AutoModel.from_pretrained(model, use_safetensors=True, trust_remote_code=False).eval()
-    except Exception as error:  # Transformers has no error class of its own
-        raise UserError(f"stats.words: hf:{model} cannot be loaded: {first_line(error)}") from None
+    from sgg.pipeline.networks.hf.loading import from_folder, load_model
+
+    tokenizer, encoder = from_folder(AutoTokenizer, files, "tokenizer"), load_model(AutoModel, files, "text encoder")
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # it loads even so, and makes all labels one word
-        raise UserError(f"stats.words: hf:{model} has no vocabulary; add its tokenizer's files")
-    means = []
+        raise UserError(f"{files.name} has no vocabulary; add its tokenizer's files")
+    found: dict[str, np.ndarray] = {}
     with torch.inference_mode():
-        for start in range(0, len(names), 256):
-            tokens = tokenizer(list(names[start : start + 256]), padding=True, truncation=True, return_tensors="pt")
-            means.append((encoder(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1))
-    vectors = torch.cat(means).numpy()
-    return vectors / np.sqrt(np.mean(vectors**2, axis=1, keepdims=True))
+        for names in (own[start : start + 256] for own in lists for start in range(0, len(own), 256)):
+            tokens = tokenizer(list(names), padding=True, truncation=True, return_tensors="pt")
+            sums = (encoder(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1).numpy()
+            found = dict(zip(names, sums / np.sqrt(np.mean(sums**2, axis=1, keepdims=True)), strict=True)) | found
+    return found

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple, get_args
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from sgg.errors import MAX_BOXES, MAX_CLASSES, MAX_PIXELS, MAX_PREDICATES, UserError
 from sgg.files.fingerprints import digest
-from sgg.files.mapped import release
 from sgg.structures import ragged
 
 Split = Literal["train", "val", "test"]
@@ -64,7 +63,7 @@ class Scenes:
 
     vocabulary: Vocabulary
     names: np.ndarray
-    """[images] UTF-8 bytes: each photo's path under the photos' folder."""
+    """[images] UTF-8 bytes: each image's path under the images' folder."""
     splits: np.ndarray
     """[images] int8: positions in `SPLITS`."""
     sizes: np.ndarray
@@ -144,7 +143,7 @@ class Scenes:
         """The chosen images, in memory."""
         boxes, box_counts = ragged.rows_of(self.box_offsets, images)
         relations, relation_counts = ragged.rows_of(self.relation_offsets, images)
-        taken = Scenes(
+        return Scenes(
             self.vocabulary,
             self.names[images],
             self.splits[images],
@@ -156,9 +155,19 @@ class Scenes:
             self.relations[relations],
             self.val_from_train,
         )
-        for array in self.boxes, self.labels, self.relations:
-            release(array)
-        return taken
+
+    def with_relations(self, images: np.ndarray, relations: np.ndarray, origin: str) -> "Scenes":
+        """With only these [relations, 4]: a place in `images`, subject, object and predicate. `origin` gave them."""
+        rows = np.asarray(relations)
+        if rows.ndim != 2 or rows.shape[1] != 4 or rows.dtype.kind not in "iu":
+            raise UserError(f"{origin} must give integers of the shape [relations, 4], not {rows.dtype} {rows.shape}")
+        owners = images.take(rows[:, 0], mode="clip")
+        wrong = (rows < [0, 0, 0, 1]).any(1) | (rows[:, 0] >= len(images)) | (rows[:, 1] == rows[:, 2])
+        wrong |= (rows[:, 1:3].max(1) >= self.box_counts[owners]) | (rows[:, 3] >= len(self.vocabulary.predicates))
+        if wrong.any():
+            raise UserError(f"{origin} gave {rows[wrong][0]}, which is no image, two of its objects and a predicate")
+        offsets, order = ragged.offsets(np.bincount(owners, minlength=len(self))), np.argsort(owners, kind="stable")
+        return replace(self, relation_offsets=offsets, relations=rows[order, 1:].astype(np.int32))
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:

@@ -1,17 +1,19 @@
 """`sgg ablate`: run a study's missing cells, seed by seed, and write its report."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
 from sgg.console import progress, say
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replacing
 from sgg.runtime.cluster import connect
+from sgg.runtime.user_code import Source, name_classes
+from sgg.settings.overrides import to_yaml
 from sgg.settings.sections import Protocol
 from sgg.structures.scenes import Split
 from sgg.studies.cells import Cell, RunTask, run_cells
@@ -19,7 +21,8 @@ from sgg.studies.findings import Findings
 from sgg.studies.lookup import REMEMBERED, find_study
 from sgg.studies.plan import Plan, make_plan
 from sgg.studies.report import write_report
-from sgg.trainer.runs.folder import Run
+from sgg.trainer.runs.folder import CELLS, Run, run_folder
+from sgg.trainer.runs.restore import trusted_sources
 from sgg.workspace import Workspace
 
 
@@ -44,7 +47,9 @@ def ablate(
     protocol: Protocol | None = None,
 ) -> Outcome:
     """A failed cell is reported and the rest go on. On the test split, cells are scored but never trained."""
-    plan = make_plan(workspace, *find_study(workspace, study, grid, seeds, protocol, as_it_ran=split == "test"))
+    workspace, grid = _naming_classes(workspace, grid)
+    name, found = find_study(workspace, study, grid, seeds, protocol, as_it_ran=split == "test")
+    plan = make_plan(_with_code_as_it_ran(workspace, name) if split == "test" else workspace, name, found)
     cells = plan.cells if split != "test" else [cell for cell in plan.cells if Run.exists(cell.folder)]
     if not cells:
         raise UserError(f"no cell of {plan.name} is finished; run it without --split test first")
@@ -55,11 +60,31 @@ def ablate(
 
     with exclusive(plan.folder):
         with replacing(plan.folder / REMEMBERED) as temporary:
-            temporary.write_text(yaml.safe_dump(plan.study.model_dump(), sort_keys=False), encoding="utf-8")
+            temporary.write_text(to_yaml(plan.study.model_dump()), encoding="utf-8")
         failures = _run(plan, runs, split) if runs else []
         findings = Findings(plan, split, failures)
         report = write_report(findings, pictures=True)
+    if report.parent != plan.folder:
+        failures.append(f"some cells are missing, so {plan.folder} keeps its earlier, fuller table")
     return Outcome(findings.table, findings.narrow, findings.caption, findings.verdict, report, failures)
+
+
+def _naming_classes(workspace: Workspace, grid: Any) -> tuple[Workspace, Any]:
+    sources = dict(workspace.sources)
+    grid = name_classes(grid, workspace.folder, sources)
+    return replace(workspace, sources=sources), grid
+
+
+def _with_code_as_it_ran(workspace: Workspace, name: str) -> Workspace:
+    """The user's classes as the runs of the study's last report keep them, so that later edits cost it no cell."""
+    table = workspace.folder / "reports" / name / "cells.csv"
+    pinned: dict[str, Source] = {}
+    for folder in pd.read_csv(table, dtype=str)["run"].unique() if table.exists() else ():
+        with suppress(UserError):
+            run = Run.open(run_folder(workspace, f"{CELLS}/{folder}"))
+            if run.info.sources.keys() - pinned.keys():
+                pinned |= trusted_sources(run, run.info.sources, workspace.source)
+    return replace(workspace, sources={**workspace.sources, **pinned})
 
 
 def _run(plan: Plan, runs: dict[Path, list[Cell]], split: Split) -> list[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sgg.errors import UserError
+from sgg.structures.task import Task
 from sgg.studies.study import Study, Variant
 from sgg.trainer.modules import MODULES
 from sgg.workspace import Workspace
@@ -22,7 +23,6 @@ _NAMES = {
     "calibration": "FC",
     "logit-adjust": "logit adjustment",
 }
-_TASKS = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
 _RECALLS = ["R@50", "R@100", "mR@50", "mR@100"]
 _HE_RECALLS = ["R@20", "R@50", "R@100", "ngR@50", "ngR@100", "mR@50"]
 
@@ -45,8 +45,8 @@ class _Table:
         settings: dict[str, Any] | None = None,
     ) -> str:
         """Add a row, unless dropping modules has made it equal to an earlier one. Returns its name."""
-        photos = self.workspace.settings.extract.reads_images
-        kept = [module for module in modules if photos or not MODULES[module].needs_photos]
+        images = self.workspace.settings.extract.reads_images
+        kept = [module for module in modules if images or not MODULES[module].needs_photos]
         self.dropped.update(dict.fromkeys(module for module in modules if module not in kept))
         words = [head, *debias, *(["landmark"] if tuple(kept) == _LANDMARK else kept)]
         name = name.format("+".join(_NAMES.get(word, word.upper()) for word in words))
@@ -60,21 +60,21 @@ class _Table:
     def study(self, title: str, metrics: list[str], **more: Any) -> Study:
         """Every row in each task that the workspace has the features for, or in the one given with -S."""
         settings = self.workspace.settings
-        tasks = [
-            "predcls",
-            *["sgcls"] * settings.extract.reads_images,
-            *["sgdet"] * ("detected" in settings.extract.boxes),
-        ]
+        tasks = [task for task in Task if settings.extract.serves(task)]
         tasks = [settings.train.task] if "train.task" in self.workspace.overrides else more.pop("tasks", tasks)
         more.pop("tasks", None)
         published = self._published() if settings.data.format == "vg150" else {}
         variants = []
         for task in tasks:
-            suffix = f" ({_TASKS[task]})" * (len(tasks) > 1)
+            suffix = f" ({task.heading})" if len(tasks) > 1 else ""
             for name, variant in self.variants.items():
                 values = {"name": name + suffix, "baseline": f"{variant.baseline}{suffix}"}
                 variants.append(
-                    Variant(**values, set=variant.set | {"train.task": task}, published=published.get((name, task), {}))
+                    Variant(
+                        **values,
+                        set=variant.set | {"train.task": task.value},
+                        published=published.get((name, task), {}),
+                    )
                 )
         notes = [f"Left out, since this workspace reads no photos: {', '.join(self.dropped)}."] * bool(self.dropped)
         return Study(title=title, variants=variants, metrics=metrics, notes=notes, **more)
@@ -125,7 +125,7 @@ def _landmark_mu(table: _Table) -> Study:
             baseline = table.row(head, debias=debias)
             for mu in (0.1, 0.3, 0.5, 0.7, 0.9):
                 table.row(head, _LANDMARK, debias, baseline, f"{{}}, mu {mu}", {"train.eem.mu": mu})
-    task = "sgdet" if "detected" in table.workspace.settings.extract.boxes else "predcls"
+    task = Task.SGDET if table.workspace.settings.extract.serves(Task.SGDET) else Task.PREDCLS
     return table.study("LANDMARK, Fig. 7: the joint prior's share in EEM's target", ["R@100", "mR@100"], tasks=[task])
 
 
@@ -149,7 +149,7 @@ def _long_tail_3(table: _Table) -> Study:
         "He et al., Table 3: the rarest predicates, without and with knowledge transfer",
         ["ngmR@50", "ngmR@100", "tail_mR@100"],
         predicate_metrics=["ngR@50", "ngR@100"],
-        tasks=["predcls"],
+        tasks=[Task.PREDCLS],
     )
 
 
@@ -162,7 +162,7 @@ def _fidelity(table: _Table) -> Study:
     table.row(head, (), (), baseline, "no photos", nothing | {"extract.boxes": ["annotated"]})
     for grid, dtype in ((1, "int8"), (7, "int8"), (2, "float16")):
         table.row(head, (), (), baseline, f"{grid} x {grid}, {dtype}", {"extract.grid": grid, "extract.dtype": dtype})
-    return table.study("What the cache costs in accuracy", ["R@50", "mR@50"], tasks=["predcls"])
+    return table.study("What the cache costs in accuracy", ["R@50", "mR@50"], tasks=[Task.PREDCLS])
 
 
 def _demo(table: _Table) -> Study:
@@ -170,7 +170,7 @@ def _demo(table: _Table) -> Study:
     table.row("transformer", _LANDMARK, against=baseline)
     table.row("transformer", debias=["logit-adjust"], against=baseline)
     table.row("product", _LONG_TAIL, against=baseline)
-    return table.study("A first study", ["R@50", "mR@50"], tasks=["predcls"], seeds=2)
+    return table.study("A first study", ["R@50", "mR@50"], tasks=[Task.PREDCLS], seeds=2)
 
 
 _STUDIES: dict[str, Callable[[_Table], Study]] = {

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from sgg.errors import UserError
-from sgg.evaluation.results import Results
+from sgg.evaluation.results import METRICS_VERSION, Results
 from sgg.files.atomic import exclusive
 from sgg.files.fingerprints import digest
 from sgg.settings.sections import Protocol
@@ -37,7 +37,9 @@ class Cell:
     def results_path(self, split: Split, protocol: Protocol) -> Path:
         workspace = self.job.workspace
         settings = workspace.settings.eval.model_dump(exclude={"batch_size"})
-        key = digest(self.job.spec.train.model_dump(), self.job.code, settings, workspace.zero_shot_digest())
+        spec = self.job.spec
+        code = [source.digest for source in spec.sources.values()], workspace.data_digests(spec.files)
+        key = digest(METRICS_VERSION, spec.train.model_dump(), code, settings, workspace.zero_shot_digest())
         return self.folder / "metrics" / f"{split}-{protocol}-{key[:16]}.npz"
 
     def results(self, split: Split, protocol: Protocol) -> Results | None:
@@ -52,7 +54,7 @@ class Cell:
 
 
 class RunTask(NamedTuple):
-    """What travels to a worker: settings and priors, but no dataset and no class of the user's."""
+    """What travels to a worker: settings, priors and the source of the user's classes, but no dataset."""
 
     folder: Path
     priors: Priors
@@ -78,7 +80,7 @@ def run_cells(task: RunTask, device: str) -> tuple[Path, str | None]:
                 job = Job.of(workspace.override({"device": device}), task.priors, prepared)
                 prepared = job.prepared
                 if job.fingerprint[:16] != task.folder.name:
-                    raise UserError("the data, the features or your code changed while the study ran; start it again")
+                    raise UserError("the data, the features or a data file changed while the study ran; start it again")
                 if not Run.exists(task.folder):
                     train_job(replace(job, spec=job.spec.for_training()), task.folder, device, quiet=True)
                 loaded = LoadedRun(job.workspace, Run.open(task.folder), job.spec, prepared)

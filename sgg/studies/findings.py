@@ -28,6 +28,10 @@ class Findings:
         return [(cell, results) for cell, results in self.finished if (cell.row, cell.tau) == (row, tau)]
 
     @property
+    def complete(self) -> bool:
+        return len(self.finished) == len(self.plan.cells)
+
+    @property
     def comparisons(self) -> list[Row]:
         """The rows that have results and a baseline with results."""
         rows = self.plan.rows
@@ -60,16 +64,16 @@ class Findings:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame([self._figures(row) for row in self.plan.rows])
+        return pd.DataFrame([self._row_values(row) for row in self.plan.rows])
 
-    def _figures(self, row: Row) -> dict[str, Any]:
+    def _row_values(self, row: Row) -> dict[str, Any]:
         job = next(cell.job for cell in self.plan.cells if cell.row == row.name)
         own = self.cells(row.name)
-        figures: dict[str, Any] = {
+        values: dict[str, Any] = {
             "row": row.name,
             "baseline": None if row.baseline == row.name else row.baseline,
             "split": self.split,
-            "task": job.spec.train.task,
+            "task": job.spec.train.task.value,
             "protocol": self.plan.study.protocol,
             "features": Run.open(own[0][0].folder).info.features if own else None,
             "seeds": len(own),
@@ -77,18 +81,18 @@ class Findings:
         ours = [results for _, results in own]
         theirs = [results for _, results in self.cells(row.baseline) if row.baseline != row.name]
         for metric in self.metrics:
-            values = self.values(row.name, metric)
-            figures |= {metric: values.mean(), f"{metric} sd": values.std()}
+            by_seed = self.values(row.name, metric)
+            values |= {metric: by_seed.mean(), f"{metric} sd": by_seed.std()}
             mean = low = high = None
             if ours and theirs and metric in ours[0].recalls:
                 mean, low, high = compare(ours, theirs, metric)
             verdict = "" if low is None or high is None else "better" if low > 0 else "worse" if high < 0 else "unclear"
-            figures |= {f"{metric} difference": mean, f"{metric} low": low, f"{metric} high": high}
-            figures[f"{metric} verdict"] = verdict
+            values |= {f"{metric} difference": mean, f"{metric} low": low, f"{metric} high": high}
+            values[f"{metric} verdict"] = verdict
             if any(metric in other.published for other in self.plan.rows):
-                figures[f"{metric} published"] = row.published.get(metric)
+                values[f"{metric} published"] = row.published.get(metric)
         cost, seconds = self.plan.costs[row.name], [curve["seconds"].sum() for curve in self.curves[row.name]]
-        return figures | {
+        return values | {
             "parameters": cost.parameters,
             "flops": round(cost.flops),
             "seconds": np.mean(seconds or np.nan),
@@ -98,16 +102,16 @@ class Findings:
     def display(self) -> pd.DataFrame:
         """The table as text."""
         rows = []
-        for figures in self.table.to_dict("records"):
-            text = {"Row": figures["row"], "Seeds": str(figures["seeds"])}
+        for values in self.table.to_dict("records"):
+            text = {"Row": values["row"], "Seeds": str(values["seeds"])}
             for metric in self.metrics:
-                text[metric] = _number(figures[metric]) + _number(figures[f"{metric} sd"], " ± {:.2f}", "")
-                text[f"Δ {metric}"] = _difference(figures, metric)
-                if f"{metric} published" in figures:
-                    text[f"{metric}, published"] = _number(figures[f"{metric} published"])
-            text["Parameters (M)"] = _number(figures["parameters"] / 1e6)
-            text["GFLOPs"] = _number(figures["flops"] / 1e9, "{:.3f}")
-            text["Training (s)"] = _number(figures["seconds"], "{:,.0f}")
+                text[metric] = _number(values[metric]) + _number(values[f"{metric} sd"], " ± {:.2f}", "")
+                text[f"Δ {metric}"] = _difference(values, metric)
+                if f"{metric} published" in values:
+                    text[f"{metric}, published"] = _number(values[f"{metric} published"])
+            text["Parameters (M)"] = _number(values["parameters"] / 1e6)
+            text["GFLOPs"] = _number(values["flops"] / 1e9, "{:.3f}")
+            text["Training (s)"] = _number(values["seconds"], "{:,.0f}")
             rows.append(text)
         return pd.DataFrame(rows)
 
@@ -148,9 +152,9 @@ def _number(value: Any, form: str = "{:.2f}", missing: str = "-") -> str:
     return missing if pd.isna(value) else form.format(value)
 
 
-def _difference(figures: dict[Any, Any], metric: str) -> str:
-    text = _number(figures[f"{metric} difference"], "{:+.2f}", "")
-    if verdict := figures[f"{metric} verdict"]:
+def _difference(values: dict[Any, Any], metric: str) -> str:
+    text = _number(values[f"{metric} difference"], "{:+.2f}", "")
+    if verdict := values[f"{metric} verdict"]:
         mark = {"better": " ▲", "worse": " ▼", "unclear": ""}[verdict]
-        text += f" [{figures[f'{metric} low']:+.2f}, {figures[f'{metric} high']:+.2f}]{mark}"
+        text += f" [{values[f'{metric} low']:+.2f}, {values[f'{metric} high']:+.2f}]{mark}"
     return text

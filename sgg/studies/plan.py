@@ -1,26 +1,47 @@
-"""From a study to its cells, every one checked before any starts."""
+"""From a study to its cells, every one checked and its cost measured before any starts."""
 
+import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 from sgg.cache.index import load_index
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
 from sgg.evaluation.keys import metric_names
 from sgg.files.fingerprints import digest
+from sgg.runtime.devices import pick_device
 from sgg.settings.overrides import flatten
 from sgg.stats.priors import Priors, inputs_of, load_priors
 from sgg.studies.cells import Cell
-from sgg.studies.cost import Cost, measure_cost
 from sgg.studies.study import Row, Study
+from sgg.trainer.engine.inference import evaluating, predict_batch
 from sgg.trainer.engine.job import Job
-from sgg.trainer.model.spec import idle_sections
+from sgg.trainer.engine.step import Stepper, check_loss_weights
+from sgg.trainer.model.spec import idle_sections, refuse_idle
+from sgg.trainer.model.system import System
 from sgg.trainer.runs.folder import CELLS
 from sgg.workspace import Workspace
 
 TAUS = (0.0, 0.25, 0.5, 0.75, 1.0)
 """The strengths of logit adjustment at which each baseline is also scored."""
+
+
+_IMAGES = 16
+_WARM_STEPS, _TIMED_STEPS = 4, 6
+
+
+class Cost(NamedTuple):
+    parameters: int
+    flops: float
+    """Of the matrix products in one evaluated image's forward pass."""
+    seconds: float | None
+    """An estimate for training one cell."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,7 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
         try:
             own = workspace.override(row.settings, name)
             jobs[row.name] = job = Job.of(own, _priors(own, prepared, priors), prepared)
+            workspace = replace(workspace, sources=job.workspace.sources)  # all rows have one version of a class
             _check_metrics(job, study)
             costs[row.name] = measure_cost(job, timed)
         except UserError as error:
@@ -102,10 +124,39 @@ def _check_metrics(job: Job, study: Study) -> None:
 
 def _check_rows(workspace: Workspace, rows: list[Row], jobs: dict[str, Job]) -> None:
     """A setting must act on a row that it is set for, or two rows would differ in name alone."""
-    used = {chosen.key for job in jobs.values() for chosen in job.spec.components}
+    used = {own.key for job in jobs.values() for own in job.spec.components}
+    shared = [key for key in workspace.overrides if key.count(".") > 1 and key.split(".")[1] not in used]
     for row in rows:
         train = jobs[row.name].workspace.settings.train
-        shared = [key for key in workspace.overrides if key.count(".") > 1 and key.split(".")[1] not in used]
-        idle_sections(train, [*row.settings, *shared, "train.head"])
+        refuse_idle(train, [*row.settings, *shared])
+        idle_sections(train)
         if train.task != jobs[row.baseline].spec.train.task:
             raise UserError(f"{row.name} and its baseline {row.baseline} differ in task; give it another baseline")
+
+
+def measure_cost(job: Job, timed: bool = False) -> Cost:
+    system, flops, images = job.build_system(), 0, 0
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        losses = system.losses(job.loader.training_batch(job.schedule, 0))
+    check_loss_weights(job.spec.train.loss_weights, list(losses))
+    for batch in job.loader.unlabelled(job.prepared.scenes.images("val")[:_IMAGES], _IMAGES):
+        # The counter does not see into fused attention and LSTM kernels.
+        plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        with evaluating(system), sdpa_kernel(SDPBackend.MATH), plain, FlopCounterMode(display=False) as counter:
+            system.model(batch)
+        flops, images = flops + counter.get_total_flops(), images + len(batch.layout.image_ids)
+    parameters = sum(parameter.numel() for parameter in system.parameters())
+    return Cost(parameters, flops / max(images, 1), (_seconds(job, system) if parameters else 0.0) if timed else None)
+
+
+def _seconds(job: Job, system: System) -> float:
+    device, schedule = pick_device(job.workspace.settings.device), job.schedule
+    stepper, ends = Stepper(system.to(device), job.spec.for_training(), device), []
+    for step in range(_WARM_STEPS + _TIMED_STEPS):
+        stepper(job.loader.training_batch(schedule, step, stepper.pad), 0.0).cpu()
+        ends.append(time.perf_counter())
+    images = job.prepared.scenes.images("val")
+    for batch in job.loader.unlabelled(images[:_IMAGES], _IMAGES):
+        predict_batch(system, batch)
+    validation = (time.perf_counter() - ends[-1]) * max(1, len(images) / _IMAGES)
+    return (ends[-1] - ends[_WARM_STEPS - 1]) / _TIMED_STEPS * schedule.steps + validation * (schedule.epochs + 1)

@@ -2,6 +2,8 @@
 
 import base64
 import io
+import re
+import shutil
 from pathlib import Path
 
 import jinja2
@@ -11,20 +13,36 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from sgg.files.atomic import replacing
-from sgg.files.tables import write_csv
+from sgg.files.tables import as_text, write_csv
 from sgg.studies import charts
 from sgg.studies.findings import Findings
 from sgg.studies.heat_maps import has_heat_maps, heat_maps
-from sgg.studies.markup import to_latex, to_markdown
 from sgg.trainer.runs.examples import draw_examples, example_images
 
 _EXAMPLES = 3
 _RAREST = 10
+_UNFINISHED = "unfinished"
+
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # after \\ they would be its arguments
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "Δ": r"$\Delta$",
+    "▲": r"$\uparrow$",
+    "▼": r"$\downarrow$",
+}
 
 
 def write_report(findings: Findings, pictures: bool) -> Path:
-    """`pictures` adds the parts that run models on photos, which a report between two seeds leaves out."""
-    folder = findings.plan.folder
+    """`pictures` adds the parts that run models on images, which a report between two seeds leaves out."""
+    folder = _destination(findings)
     write_csv(findings.table, folder / "results.csv")
     write_csv(findings.by_cell, folder / "cells.csv")
     by_predicate = {row.name: findings.by_predicate(row.name) for row in findings.plan.rows if findings.cells(row.name)}
@@ -49,6 +67,20 @@ def write_report(findings: Findings, pictures: bool) -> Path:
         with replacing(folder / name) as temporary:
             temporary.write_text(text, encoding="utf-8")
     return folder / "index.html"
+
+
+def _destination(findings: Findings) -> Path:
+    """A table that lacks cells goes aside, where it would replace a fuller one."""
+    folder = findings.plan.folder
+    if not findings.complete and (folder / "results.csv").exists():
+        before = pd.read_csv(folder / "results.csv", dtype={"row": str}, keep_default_na=False).set_index("row")[
+            "seeds"
+        ]
+        now = findings.table.set_index(findings.table["row"].map(as_text))["seeds"]
+        if now.sum() < before.sum() or (now < before.reindex(now.index)).any():
+            return folder / _UNFINISHED
+    shutil.rmtree(folder / _UNFINISHED, ignore_errors=True)
+    return folder
 
 
 def _embedded(picture: Figure | Image) -> str:
@@ -93,3 +125,33 @@ def _heat_maps(findings: Findings) -> list[tuple[str, str]]:
     images = example_images(findings.plan.prepared, findings.split, _EXAMPLES + 1)
     cells = [cell for cell, _ in findings.finished if has_heat_maps(cell.job)] if len(images) else []
     return [(cell.row, _embedded(heat_maps(cell.load(), images))) for cell in cells[:1]]
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$!#])", r"\\\1", " ".join(text.split()))
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(str.maketrans(_LATEX))
+
+
+def to_markdown(table: pd.DataFrame, caption: str) -> str:
+    header, *rows = ([_markdown(cell) for cell in row] for row in [table.columns, *table.to_numpy()])
+    lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n{_markdown(caption)}\n"
+
+
+def to_latex(table: pd.DataFrame, caption: str) -> str:
+    """Needs the booktabs package."""
+    header, *rows = (" & ".join(map(_latex, row)) + r" \\" for row in [table.columns, *table.to_numpy()])
+    columns = "l" + "r" * (len(table.columns) - 1)
+    body = [
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        header,
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join([r"\begin{table*}", r"\centering", rf"\caption{{{_latex(caption)}}}", *body, r"\end{table*}", ""])

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sgg.console import say
@@ -13,12 +13,13 @@ from sgg.evaluation.results import Results
 from sgg.files.atomic import replacing, write_json
 from sgg.files.fingerprints import digest
 from sgg.files.tables import write_csv
+from sgg.runtime.user_code import name_classes
 from sgg.settings.overrides import flatten, merge, validate
 from sgg.settings.sections import Protocol, TrainSettings
 from sgg.structures.scenes import Split
-from sgg.trainer.model.spec import idle_sections, section_name
+from sgg.trainer.model.spec import Spec, refuse_idle
 from sgg.trainer.runs.folder import MAIN, Run, params_digests, portable, run_folder
-from sgg.trainer.runs.restore import LoadedRun, load_spec
+from sgg.trainer.runs.restore import LoadedRun, trusted_sources
 from sgg.workspace import Workspace
 
 
@@ -35,35 +36,38 @@ class Evaluation:
         return self.results.metrics()
 
 
-def open_run(workspace: Workspace, name: str = MAIN, code: Collection[str] = ()) -> LoadedRun:
+def open_run(workspace: Workspace, name: str = MAIN, code: Collection[str | type] = ()) -> LoadedRun:
     """The run with its own settings, and those test-time settings that the workspace's overrides switch."""
     run = Run.open(run_folder(workspace, name))
-    if name == MAIN:  # the working run stands for params.yaml, while a named one keeps what it was trained with
+    if run.folder.name == MAIN:  # the working run stands for params.yaml; a named one keeps what it was trained with
         for section, now in params_digests(workspace).items():
             if run.info.params[section] != now:
                 raise UserError(f"{section} in params.yaml has changed since {run.folder} was trained; run `sgg train`")
-    current = workspace.settings.train
-    named = {*code, current.head, *current.modules, *current.debias}
-    trained = load_spec(run, workspace.folder, named)
+    sources = dict(workspace.sources)
+    named = [*name_classes(list(code), workspace.folder, sources), *workspace.settings.train.components]
+    sources |= trusted_sources(run, named, replace(workspace, sources=sources).source)
+    workspace = replace(workspace, sources=sources)
+    return LoadedRun(workspace, run, _switched(run, workspace))
 
+
+def _switched(run: Run, workspace: Workspace) -> Spec:
+    """The run's spec under the overrides, which may change only what acts at test time."""
+    current, trained = workspace.settings, Spec.of(run.info.train, workspace.source).for_training().train
     given = {key: value for key, value in workspace.overrides.items() if key.startswith("train.")}
-    values = merge({"train": trained.train.model_dump()}, given)["train"]
     if "train.debias" in given:
-        values["debias"] = [*trained.for_training().train.debias, *current.debias]
-    for key in {section_name(name) for name in values["debias"]} - set(trained.train.sections):
-        values[key] = current.sections.get(key, {})
-    switched = validate(TrainSettings, values, "-S", "train.")
-    idle_sections(switched, {*given, "train.debias"})
-    spec = load_spec(run, workspace.folder, named, switched)
+        given["train.debias"] = [*trained.debias, *current.train.debias]
+    values = merge({"train": current.train.sections | run.info.train.model_dump()}, given)["train"]
+    spec = Spec.of(validate(TrainSettings, values, "-S", "train."), workspace.source)
+    refuse_idle(spec.train, given)
 
-    before, after = (flatten(own.for_training().train.model_dump(), "train.") for own in (trained, spec))
-    before |= flatten(run.info.extract.model_dump(), "extract.")
-    extract = flatten(portable(workspace.settings.extract).model_dump(), "extract.")
-    after |= {key: value for key, value in extract.items() if key in workspace.overrides}
+    before = flatten({"train": trained.model_dump(), "extract": run.info.extract.model_dump()})
+    after = flatten(
+        {"train": spec.for_training().train.model_dump(), "extract": portable(current.extract).model_dump()}
+    )
     for key, value in after.items():
-        if before.get(key) != value:
+        if before.get(key) != value and (key.startswith("train.") or key in workspace.overrides):
             raise UserError(f"{run.folder} was trained with {key}={before.get(key)}; changing that needs `sgg train`")
-    return LoadedRun(workspace, run, spec)
+    return spec
 
 
 def evaluate(
@@ -72,28 +76,27 @@ def evaluate(
     split: Split = "val",
     protocol: Protocol = "vg",
     predictions: str | Path | None = None,
-    code: Collection[str] = (),
+    code: Collection[str | type] = (),
     draw: int = 0,
 ) -> Evaluation:
-    """`code` names the user's classes that the run may import, besides those of the workspace's settings.
+    """`code` has the user's classes, or their names, that the run may use besides those of the workspace's settings.
 
     `draw` images are drawn beside their annotations, into the run's `drawings/`.
     """
-    name = name.replace("\\", "/").removeprefix("runs/").removesuffix("/")  # as a shell completes it
     if predictions:
         check_replaceable(Path(predictions), Origin(workspace).files())
     loaded = open_run(workspace, name, code)
     results = loaded.score(split, protocol, Path(predictions) if predictions else None)
-    stem = "-".join([split, *[protocol] * (protocol != "vg"), *_variant(workspace, loaded)])
-    path = loaded.run.folder / "metrics" / f"{stem}.json"
-    write_csv(results.by_predicate(), path.with_suffix(".csv"))
-    results.save(path.with_suffix(".npz"))
-    write_json(path, results.metrics())
-    if draw:
-        _draw(loaded, split, draw, loaded.run.folder / "drawings" / stem)
-    model = " + ".join(chosen.name for chosen in loaded.spec.components) + " (offsets alone)" * loaded.offsets_only
-    caption = f"{name}: {model}; {split} split, {results.task}, {protocol} protocol; {loaded.run.info.features}"
-    return Evaluation(results, caption, path)
+    stem = "-".join([split, *([] if protocol == "vg" else [protocol]), *_variant(loaded)])
+    with loaded.run.writing_metrics() as folder:
+        results.save(folder / f"{stem}.npz")
+        write_csv(results.by_predicate(), folder / f"{stem}.csv")
+        write_json(path := folder / f"{stem}.json", results.metrics())
+        if draw:
+            _draw(loaded, split, draw, loaded.run.folder / "drawings" / stem)
+    model = loaded.spec.train.description + (" (offsets alone)" if loaded.offsets_only else "")
+    conditions = f"{split} split, {results.task}, {protocol} protocol; {loaded.run.info.features}"
+    return Evaluation(results, f"{loaded.run.folder.name}: {model}; {conditions}", path)
 
 
 def _draw(loaded: LoadedRun, split: Split, count: int, folder: Path) -> None:
@@ -107,13 +110,13 @@ def _draw(loaded: LoadedRun, split: Split, count: int, folder: Path) -> None:
     say(f"Drew {len(images)} images into {folder}")
 
 
-def _variant(workspace: Workspace, loaded: LoadedRun) -> list[str]:
+def _variant(loaded: LoadedRun) -> list[str]:
     """The words that keep the files of switched test-time settings apart from those of `params.yaml`."""
-    words = []
-    if loaded.spec.train != loaded.run.info.train:
-        methods = [chosen for chosen in loaded.spec.debias if chosen.type.test_time]
-        words = [chosen.key for chosen in methods] or ["plain"]
-        changed = [chosen.settings.model_dump(exclude_defaults=True) for chosen in methods]
+    workspace, words = loaded.workspace, []
+    if loaded.spec.train != Spec.of(loaded.run.info.train, workspace.source).train:
+        methods = [own for own in loaded.spec.debias if own.type.test_time]
+        words = [own.key for own in methods] or ["plain"]
+        changed = [own.settings.model_dump(exclude_defaults=True) for own in methods]
         words += [f"{key}={value}" for settings in changed for key, value in settings.items()]
     own, file = (
         w.settings.eval.model_dump(exclude={"batch_size"}) for w in (workspace, Workspace.open(workspace.folder))

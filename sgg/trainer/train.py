@@ -1,42 +1,44 @@
 """`sgg train`: fit a run beside its folder, and put it in place once it is whole."""
 
-import shutil
 from pathlib import Path
 
 import pandas as pd
 import safetensors.torch
+import torch
 
 from sgg.console import say
 from sgg.errors import UserError
-from sgg.files.atomic import exclusive, replace_folder
+from sgg.files.atomic import exclusive, partial_folder, publishing
 from sgg.files.tables import write_csv
 from sgg.runtime.devices import pick_device
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.loop import fit
-from sgg.trainer.model.spec import idle_sections
-from sgg.trainer.runs.folder import MAIN, Run, RunInfo, params_digests, portable, run_folder
+from sgg.trainer.heads import HEADS
+from sgg.trainer.model.spec import idle_sections, refuse_idle
+from sgg.trainer.runs.folder import MAIN, Run, RunInfo, params_digests, portable, run_folder, swap_lock
 from sgg.workspace import Workspace
 
 
 def train(workspace: Workspace, name: str = MAIN, force: bool = False) -> Run:
     """`main` is the working run, and is replaced. Any other finished run needs `force`."""
     folder = run_folder(workspace, name)
-    for section in idle_sections(workspace.settings.train, workspace.overrides):
+    settings = workspace.settings.train
+    refuse_idle(settings, workspace.overrides)
+    for section in idle_sections(settings):
+        if section in HEADS and "train.head" not in workspace.overrides:
+            refuse_idle(settings, [f"train.{section}"])
         say(f"train.{section} has no effect on this run, since {section} is not chosen")
     with exclusive(folder):
-        if name != MAIN and not force and Run.exists(folder):
+        if folder.name != MAIN and not force and Run.exists(folder):
             raise UserError(f"{folder} holds a finished run; choose another --name, or replace it with --force")
         return train_job(Job.of(workspace), folder, workspace.settings.device)
 
 
 def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
     """The caller holds the folder's lock."""
-    work = folder.with_name(f".{folder.name}.partial")
+    work, training, index = partial_folder(folder), job.spec.for_training(), job.index
     for leftover in work.glob(".*"):  # half a checkpoint
         leftover.unlink()
-    params = params_digests(job.workspace)
-    model, history = fit(job, pick_device(device), work / "checkpoint.pt", quiet)
-    index = job.index
     info = RunInfo(
         fingerprint=job.fingerprint,
         train=job.spec.train,
@@ -46,19 +48,19 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
         annotations=job.prepared.digest,
         index_name=index and index.name,
         index=index and index.digest,
-        code=job.code,
-        params=params,
+        files=job.workspace.data_digests(training.files),
+        params=params_digests(job.workspace),
         epoch_steps=job.schedule.epoch_steps,
-        best_epoch=history.best_epoch,
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
     )
-    shutil.rmtree(work / "run", ignore_errors=True)
+    target = pick_device(device)
+    with torch.random.fork_rng([target] * (target.type == "cuda")):  # the caller's random numbers stay its own
+        system, history = fit(job, target, work / "checkpoint.pt", quiet)
+    info.best_epoch, info.parameters = history.best_epoch, sum(parameter.numel() for parameter in system.parameters())
     # Copies, because safetensors refuses a layer that two modules share.
-    weights = safetensors.torch.save({name: value.to("cpu", copy=True) for name, value in model.state_dict().items()})
-    Run.save(work / "run", info, weights, job.priors)
-    _write_curves(pd.DataFrame(history.curves), work / "run")
-    replace_folder(work / "run", folder)
-    shutil.rmtree(work)
+    weights = safetensors.torch.save({name: value.to("cpu", copy=True) for name, value in system.state_dict().items()})
+    with swap_lock(folder), publishing(folder) as draft:
+        Run.save(draft, info, weights, job.inputs.priors, job.inputs.statistics, job.spec.sources.values())
+        _write_curves(pd.DataFrame(history.curves), draft)
     return Run.open(folder)
 
 

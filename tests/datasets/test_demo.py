@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
 from sklearn.tree import DecisionTreeClassifier
 
-from sgg.datasets.demo import FAMILIES, generate
+from sgg.datasets.demo.scenes import FAMILIES, generate
 from sgg.structures.records import read_records
 
 FAMILY_OF = {predicate: family for family, predicates in FAMILIES.items() for predicate in predicates}

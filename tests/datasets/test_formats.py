@@ -5,8 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from sgg.datasets import vg150
-from sgg.datasets.formats import FORMATS
+from sgg.datasets.formats import FORMATS, vg150
 from sgg.errors import UserError
 
 

@@ -57,7 +57,7 @@ def test_a_queued_experiment_reads_the_real_workspace_and_writes_its_own_copy(de
     shutil.copy(desk.folder / "params.yaml", copy)
     monkeypatch.setenv("DVC_ROOT", str(desk.folder))
     prepare(Workspace.open(copy))
-    assert load_prepared(Workspace.open(copy)).photos == desk.source and not desk.data.exists()
+    assert load_prepared(Workspace.open(copy)).image_folder == desk.source and not desk.data.exists()
 
 
 def test_a_changed_source_or_setting_is_refused_until_prepared_again(desk):
@@ -77,7 +77,7 @@ def test_the_prepared_data_outlives_its_source_and_photos(desk):
     before = desk.prepare()
     shutil.rmtree(desk.source)
     after = load_prepared(desk.workspace())
-    assert (after.digest, after.photos) == (before.scenes.digest, desk.source)
+    assert (after.digest, after.image_folder) == (before.scenes.digest, desk.source)
     assert type(after.scenes.boxes) is np.ndarray and isinstance(after.scenes.boxes.base, np.memmap)
 
 

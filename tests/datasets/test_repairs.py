@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg.datasets import assembly, pruning, repairs
-from sgg.datasets.changes import Changes
+from sgg.datasets import pruning, repairs
+from sgg.datasets import scenes_file as assembly
 from sgg.datasets.splits import draw_splits
+from sgg.datasets.summary import Changes
 from sgg.errors import UserError
 from sgg.settings.sections import DataSettings
 from sgg.structures.records import to_record

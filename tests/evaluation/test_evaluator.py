@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sgg import Task
 from sgg.errors import UserError
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.keys import metric_names
@@ -46,7 +47,7 @@ def test_every_recall_equals_a_slow_and_obvious_one(task, protocol, seed, ties, 
 def test_a_split_without_images_has_every_key_and_all_are_null(task, protocol):
     metrics = Evaluator(make_scenes([RIDER]), "val", task, protocol, (5,), (3,)).results().metrics()
     counts = {"images": 0, "triples": 0, "zero_shot_triples": 0, "predicates_averaged": 0}
-    assert metrics == dict.fromkeys(metric_names(task, protocol, (5,), (3,))) | counts
+    assert metrics == dict.fromkeys(metric_names(Task(task), protocol, (5,), (3,))) | counts
 
 
 def test_an_image_never_added_is_missed_and_one_without_relations_is_left_out():

@@ -25,7 +25,7 @@ def test_the_table_shows_each_predicates_support_group_and_recall(results):
         "predicate": ["riding", "near", "feeding", "on"],
         "support": [2, 1, 0, 1],
         "train_count": [3, 2, 1, 0],
-        "group": ["head", "body", "body", "tail"],
+        "group": ["head", "body", "tail", "tail"],
         "R@2": [50, 0, -1, 0],
         "ngR@2": [50, 100, -1, 0],
     }

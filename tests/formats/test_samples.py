@@ -29,7 +29,7 @@ def scores(path):
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parents[1].name}-{run.name}")
 def test_a_stored_run_predicts_what_it_did(run, tmp_path):
-    sgg.evaluate(opened(run.parents[1], tmp_path), run.name, predictions=tmp_path / "now.jsonl")
+    sgg.evaluate(opened(run.parents[1], tmp_path), run.name, predictions=tmp_path / "now.jsonl", code=["my_head:Mine"])
     then, now = scores(run / "predictions.jsonl"), scores(tmp_path / "now.jsonl")
     shared = sorted(then.keys() & now.keys())  # near-ties at the end of the list may fall the other way
     assert len(shared) > 0.95 * len(then)
@@ -44,3 +44,11 @@ def test_a_stored_cache_and_its_priors_are_whole_and_train_a_new_run(sample, tmp
     assert (found.damage, found.notes) == ([], [])
     assert Priors.load(sample / "priors" / "priors.npz").class_counts.sum() > 0
     assert sgg.train(workspace.override({"train.task": "sgdet"}), "new").info.best_epoch == 1
+
+
+def test_a_run_of_version_1_has_no_copy_of_its_code_and_refuses_an_edit(tmp_path):
+    workspace = opened(SAMPLES[0], tmp_path)
+    path = workspace.folder / "my_head.py"
+    path.write_text(path.read_text().replace("pairs +", "pairs -"))
+    with pytest.raises(sgg.UserError, match="source of my_head:Mine has changed"):
+        sgg.evaluate(workspace, "mine", code=["my_head:Mine"])

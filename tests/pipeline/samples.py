@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 from sgg.cache.rows import unpack
-from sgg.pipeline.extractor import Extractor, Request
+from sgg.pipeline.features.extractor import Extractor, Request
 from sgg.settings.sections import ExtractSettings
 
 CPU = torch.device("cpu")

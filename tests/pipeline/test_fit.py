@@ -8,8 +8,8 @@ from sgg.datasets.prepare import prepare
 from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive
-from sgg.pipeline.extractor import Extractor
-from sgg.pipeline.fit import fit_detector
+from sgg.pipeline.features.extractor import Extractor
+from sgg.pipeline.fit.fit_detector import fit_detector
 from sgg.workspace import Workspace
 from tests.detectors import write_detector
 from tests.pipeline.samples import CPU, extract, request

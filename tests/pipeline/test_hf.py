@@ -8,8 +8,8 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from sgg.errors import UserError
-from sgg.pipeline.weights import locate
-from sgg.structures.boxes import iou
+from sgg.pipeline.networks.weights import locate
+from sgg.structures.boxes import pairwise_iou
 from tests.detectors import write_detector
 from tests.pipeline.samples import BOXES, assert_close, extract, extractor, request, slow_pool, values, write_photo
 
@@ -48,7 +48,7 @@ def test_dinov2s_stored_features_agree_with_a_float32_computation(real):
     networks = extractor(DINO)
     networks.choose_precision([request(path, boxes)])
     size, found, _ = extract(networks, request(path, boxes))[0]
-    width, height = networks.sources[0].sizing.resized(size)
+    width, height = networks.networks[0].sizing.resized(size)
     assert (height, width % 14) == (224, 0)
     assert abs(width - 224 * size[0] / size[1]) <= 7
     model = transformers.AutoModel.from_pretrained(locate(networks.settings, path).backbone.path)
@@ -67,7 +67,7 @@ def test_detr_gives_its_own_boxes_logits_and_projected_map(real):
     model = transformers.DetrForObjectDetection.from_pretrained(locate(networks.settings, path).detector.path)
     maps = []
     model.model.input_projection.register_forward_hook(lambda _, __, output: maps.append(output[0]))
-    output = model(normalized(path, networks.sources[0].sizing.resized(size), Image.Resampling.BILINEAR))
+    output = model(normalized(path, networks.networks[0].sizing.resized(size), Image.Resampling.BILINEAR))
     scores, labels = output.logits[0].softmax(1)[:, :-1].max(1)
     best = scores.argsort(descending=True)[: int((scores > 0.5).sum())]
     centres, sides = output.pred_boxes[0, best].split(2, dim=1)
@@ -88,7 +88,7 @@ def test_detr_gives_its_own_boxes_logits_and_projected_map(real):
     networks.choose_precision([request(path, None)])
     tuned = extract(networks, request(path, found.detections[:, :4], detected=True))[0]
     assert_close(values(tuned.annotated.roi), exact)
-    assert iou(tuned.detected.detections[:, :4], found.detections[:1, :4]).max() > 0.9
+    assert pairwise_iou(tuned.detected.detections[:, :4], found.detections[:1, :4]).max() > 0.9
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_token_and_convolutional_backbones_load_from_a_folder(tmp_path, photo, n
     found = extract(networks, request(photo))[0].annotated
     assert (networks.shape.channels, networks.shape.logits) == (channels, 0)
     assert (found.roi.shape, len(found.logits)) == ((4, 9 * channels + 4), 0)
-    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in networks.sources[0].modules())
+    assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in networks.networks[0].modules())
 
 
 @pytest.mark.parametrize("name", ["ConditionalDetr", "DeformableDetr", "RTDetr"])

@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from sgg.pipeline.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
+from sgg.pipeline.features.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 5])

@@ -2,7 +2,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg.pipeline.pooling import SummedAreas
+from sgg.pipeline.features.pooling import SummedAreas
 from tests.pipeline.samples import slow_pool
 
 

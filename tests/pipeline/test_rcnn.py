@@ -7,10 +7,10 @@ from PIL import Image
 from torchvision.ops import nms
 
 from sgg.errors import UserError
-from sgg.pipeline import extractor as extractor_module
-from sgg.pipeline.rcnn.suppression import choose_detections
+from sgg.pipeline.features import extractor as extractor_module
+from sgg.pipeline.networks.rcnn.proposals import choose_detections
 from sgg.settings.sections import ExtractSettings
-from sgg.structures.boxes import iou, union
+from sgg.structures.boxes import pairwise_iou, union
 from tests.detectors import CLASSES, stock_model, write_detector
 from tests.pipeline.samples import BOXES, assert_same, extract, extractor, request, slow_pool, values, write_photo
 
@@ -130,9 +130,9 @@ def test_a_training_image_proposes_its_annotated_boxes_and_pairs_only_their_matc
     options = {"MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS": [1e6] * 4}  # so that proposals stay where they are
     networks = extractor(write_detector(tmp_path, options=options), nms=1.0, detections=300)
     trained, evaluated = extract(networks, *(request(photo, detected=True, training=flag) for flag in (True, False)))
-    overlaps = iou(trained.detected.detections[:, :4], BOXES)
+    overlaps = pairwise_iou(trained.detected.detections[:, :4], BOXES)
     assert (overlaps.max(0) > 0.99).all()
-    assert (iou(evaluated.detected.detections[:, :4], BOXES).max(0) < 0.99).any()
+    assert (pairwise_iou(evaluated.detected.detections[:, :4], BOXES).max(0) < 0.99).any()
     assert set(trained.detected.pairs[:, :2].ravel()) == set(np.flatnonzero(overlaps.max(1) >= 0.5))
     assert len(trained.detected.class_boxes) == 0
 
@@ -148,7 +148,7 @@ def test_an_image_without_boxes_or_detections_keeps_its_scene(tmp_path, photo, k
 def test_a_level_that_no_box_reads_is_not_computed(fpn, photo):
     networks = extractor(fpn, size=384)
     computed = []
-    for name, module in networks.sources[0].backbone.named_children():
+    for name, module in networks.networks[0].backbone.named_children():
         module.register_forward_hook(lambda *_, name=name: computed.append(name))
     extract(networks, request(photo, BOXES[2:3]))
     assert set(computed) == {"bottom_up", "fpn_lateral5", "fpn_lateral4", "fpn_output4"}

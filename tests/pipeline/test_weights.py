@@ -11,8 +11,8 @@ import yaml
 from safetensors.torch import save_file
 
 from sgg.errors import UserError
-from sgg.pipeline.rcnn import config
-from sgg.pipeline.weights import fingerprint, locate
+from sgg.pipeline.networks.rcnn import config
+from sgg.pipeline.networks.weights import fingerprint, locate
 from sgg.settings.sections import ExtractSettings
 from sgg.workspace import Workspace
 from tests.detectors import write_detector
@@ -70,8 +70,8 @@ def test_a_fingerprint_needs_no_network_library_and_no_connection(tmp_path, sett
 import sys
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and sys.exit(event))
 from pathlib import Path
-from sgg.pipeline.weights import ExtractSettings
-from sgg.pipeline.weights import locate
+from sgg.pipeline.networks.weights import ExtractSettings
+from sgg.pipeline.networks.weights import locate
 locate(ExtractSettings(**{values!r}), Path({str(tmp_path)!r})).fingerprint()
 assert not {{"torch", "transformers", "detectron2"}} & set(sys.modules)
 """

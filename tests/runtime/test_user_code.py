@@ -1,14 +1,16 @@
+import json
+
 import pandas as pd
 import pytest
 
-from sgg import Head, Predictor, evaluate, train
+from sgg import Head, Predictor, ablate, evaluate, train
 from sgg.errors import UserError
-from sgg.runtime.user_code import fingerprints, load_class
-from tests.commands import ROOT, edit_params, sgg
+from sgg.runtime.user_code import Source
+from tests.commands import ROOT, edit_params, sgg, shell
 from tests.manual import blocks, commands
 
 NAME = "my_head:Neighbours"
-[EXAMPLE] = blocks("extending.md", "python")
+EXAMPLE, PROTOTYPES = blocks("extending.md", "python")
 
 HOOKS = """
 from sgg import Debias
@@ -58,7 +60,7 @@ def test_an_own_loss_takes_the_classs_weight_unless_the_settings_give_one(mine):
     assert first_loss({"related": 2}) == pytest.approx(4 * first_loss({}))
 
 
-def test_an_edit_of_an_imported_file_never_returns_the_old_numbers(mine):
+def test_an_edit_of_an_imported_file_leaves_the_run_its_own_code_and_reaches_the_next(mine, capsys):
     workspace = edit_params(mine.folder, {"train.modules": ["hooks:Push"], "train.steps": 1})
 
     def recall_of_the_pushed_predicate():
@@ -67,8 +69,7 @@ def test_an_edit_of_an_imported_file_never_returns_the_old_numbers(mine):
     train(workspace)
     assert recall_of_the_pushed_predicate() > 0
     (mine.folder / "parts" / "strength.py").write_text("STRENGTH = -99")
-    with pytest.raises(UserError, match="source of hooks:Push has changed"):
-        evaluate(workspace)
+    assert recall_of_the_pushed_predicate() > 0 and "as it was when" in capsys.readouterr().err
     train(workspace)
     assert recall_of_the_pushed_predicate() == 0
 
@@ -82,7 +83,7 @@ def test_an_own_test_time_method_switches_without_retraining(mine):
 def test_a_run_imports_a_class_only_when_it_is_named_again(mine, monkeypatch):
     run = train(mine.override({"train.head": NAME}))
     with monkeypatch.context() as patch:
-        patch.setattr("sgg.trainer.model.spec.load_class", lambda *_: pytest.fail("imported"))
+        patch.setattr(Source, "load", lambda *_: pytest.fail("imported"))
         for load in (lambda: evaluate(mine), lambda: Predictor(run.folder)):
             with pytest.raises(UserError, match=f"--code {NAME}"):
                 load()
@@ -90,10 +91,10 @@ def test_a_run_imports_a_class_only_when_it_is_named_again(mine, monkeypatch):
 
 
 def test_a_head_works_in_a_workspace_that_holds_sgg_itself(mine):
-    alone = fingerprints([NAME], mine.folder)
+    alone = Source.find(NAME, mine.folder)
     (mine.folder / "sgg").symlink_to(ROOT / "sgg")
-    assert fingerprints([NAME], mine.folder) == alone
-    assert issubclass(load_class(NAME, Head, mine.folder), Head)
+    assert Source.find(NAME, mine.folder) == alone
+    assert issubclass(alone.load(Head), Head)
 
 
 @pytest.mark.parametrize(
@@ -111,3 +112,58 @@ def test_a_mistake_in_naming_a_class_says_what_to_change(mine, overrides, messag
     (mine.folder / "broken.py").write_text("\nclass Head(")
     with pytest.raises(UserError, match=message):
         train(mine.override({"train": overrides}))
+
+
+def test_the_documented_prototype_classifier_trains_with_its_loss_and_with_modules_that_refine_pairs(mine):
+    (mine.folder / "prototypes.py").write_text(PROTOTYPES)
+    assert len(PROTOTYPES.splitlines()) < 60
+    for line in commands(blocks("extending.md", "sh")[1]):
+        sgg(mine.folder, line)
+    assert "apart" in set(pd.read_csv(mine.folder / "runs/prototypes/losses.csv")["term"])
+
+
+def test_comments_docstrings_and_layout_are_no_edit(mine):
+    before = Source.find(NAME, mine.folder).digest
+    (mine.folder / "my_head.py").write_text(
+        "# mine\n\n" + EXAMPLE.replace("Each object", "An object").replace(" = ", "=")
+    )
+    assert Source.find(NAME, mine.folder).digest == before
+    (mine.folder / "my_head.py").write_text(EXAMPLE.replace("> 0", "> 1"))
+    assert Source.find(NAME, mine.folder).digest != before
+
+
+def test_a_run_outlives_its_classs_file_but_not_an_edit_of_its_own_copy(mine):
+    run = train(workspace := mine.override({"train.head": NAME}))
+    before = evaluate(workspace).metrics
+    (mine.folder / "my_head.py").unlink()
+    assert json.loads(shell(mine.folder, f"sgg eval --json --code {NAME}").out) == before
+    (run.folder / "model/code/Neighbours/my_head.py").write_text(EXAMPLE + "print()")
+    with pytest.raises(UserError, match="missing or was edited"):
+        evaluate(workspace)
+
+
+def test_a_class_comes_from_an_installed_package_whose_own_files_alone_are_digested(mine, tmp_path, monkeypatch):
+    (package := tmp_path / "site" / "lab").mkdir(parents=True)
+    (package.parent / "bystander.py").touch()
+    (package / "__init__.py").write_text("import bystander\nfrom .heads import Neighbours")
+    (package / "heads.py").write_text(EXAMPLE)
+    monkeypatch.syspath_prepend(package.parent)
+    assert list(train(mine.override({"train.head": "lab:Neighbours"})).info.sources["lab:Neighbours"]) == [
+        "lab/__init__.py",
+        "lab/heads.py",
+    ]
+
+
+def test_an_edit_costs_no_finished_table_and_a_broken_one_does_not_replace_it(mine):
+    ablate(mine, "heads", {"train.head": ["freq", NAME]}, seeds=2)
+    (mine.folder / "my_head.py").write_text(EXAMPLE.replace("return HeadOutput(pairs)", "return HeadOutput(-pairs)"))
+    assert ablate(mine, "heads", split="test").table["seeds"].tolist() == [2, 2]
+    finished = (mine.folder / "reports/heads/results.csv").read_text()
+
+    diverging = (
+        "pairs = pairs * (1 if graph.targets is None or graph.targets.step < 1 else torch.nan)\n        for _ in"
+    )
+    (mine.folder / "my_head.py").write_text(EXAMPLE.replace("for _ in", diverging))
+    assert "not finished" in sgg(mine.folder, "ablate heads", status=2).err
+    assert (mine.folder / "reports/heads/results.csv").read_text() == finished
+    assert pd.read_csv(mine.folder / "reports/heads/unfinished/results.csv")["seeds"].tolist() == [2, 0]

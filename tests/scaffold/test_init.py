@@ -38,7 +38,7 @@ def test_with_no_git_identity_the_workspace_is_still_committed(tmp_path, monkeyp
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_gives_a_recipe_that_its_features_can_serve(tmp_path, preset):
     workspace = init(tmp_path, [preset])
-    Spec.of(workspace.settings.train, tmp_path).check_features(workspace.settings)
+    Spec.of(workspace.settings.train, workspace.source).check_features(workspace.settings.extract)
     assert {"prepare", "extract", "stats", "train", "eval"} <= set(read_yaml(tmp_path / "dvc.yaml")["stages"])
     assert preset in sgg(tmp_path, "init --help").out
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from benchmarks.generated import random_scenes
+from sgg import JointPrior
 from sgg.cache.reader import Reader
 from sgg.cache.rows import unpack
 from sgg.cli import app
@@ -68,8 +69,8 @@ def test_priors_are_the_slow_count_of_the_training_split(tmp_path, detector):
 def test_the_joint_prior_is_the_normalised_product_of_the_marginals(small):
     subjects, objects = np.array([[0, 3, 1, 0], [0, 0, 0, 5.0]]), np.array([[0, 1, 2, 1], [0, 1, 0, 0.0]])
     priors = replace(compute_stats(small, reuse=True), subject_counts=subjects, object_counts=objects)
-    assert priors.joint(0, 0) == pytest.approx([0, 0.6, 0.4, 0])
-    assert not priors.joint(1, 1).any()
+    joint = JointPrior(priors)(torch.tensor([0, 1]), torch.tensor([0, 1]))
+    assert joint[0].tolist() == pytest.approx([0, 0.6, 0.4, 0]) and not joint[1].any()
 
 
 def test_the_sampled_pairs_get_their_own_rows_of_the_cache(small):

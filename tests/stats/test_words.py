@@ -5,8 +5,8 @@ from transformers import BertConfig, BertModel
 from sgg.errors import UserError
 from sgg.settings.sections import StatsSettings
 from sgg.stats.priors import word_file_digest
-from sgg.stats.words import glove_vectors, label_vectors
-from sgg.structures.scenes import BACKGROUND
+from sgg.stats.words import glove_vectors, word_embeddings
+from sgg.structures.scenes import BACKGROUND, Vocabulary
 
 CLEAN = "dog 1 2\ncafé 0.001 4\nlight 5 6\ntraffic 7 8\n"
 NAMES = ["dog", "café", "traffic light"]
@@ -85,3 +85,13 @@ def test_an_encoder_without_its_vocabulary_or_with_cut_weights_is_refused(small)
     (small.folder / "encoder" / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(UserError, match="cannot be loaded"):
         label_vectors(workspace, [BACKGROUND, "dog", "cat"])
+
+
+def label_vectors(workspace, classes):
+    return word_embeddings(workspace.settings.stats.words, workspace.home, Vocabulary(classes, (BACKGROUND,)))[0]
+
+
+def test_a_predicate_is_embedded_as_a_class_of_its_name_would_be(small):
+    vocabulary = Vocabulary((BACKGROUND, "dog", "sitting on"), (BACKGROUND, "sitting on", "under"))
+    classes, predicates = word_embeddings(StatsSettings().words, small.home, vocabulary)
+    assert predicates.shape == classes.shape and [np.array_equal(classes[2], own) for own in predicates] == [0, 1, 0]

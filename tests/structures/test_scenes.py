@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sgg import scenes as scenes_module
-from sgg.datasets.changes import Changes
 from sgg.datasets.prepared import load_prepared
 from sgg.datasets.repairs import clip_boxes
+from sgg.datasets.summary import Changes
 from sgg.evaluation.zero_shot import find_zero_shot
 from sgg.pipeline.plan import image_keys
 from sgg.stats.codewords import draw_sample
+from sgg.structures import scenes as scenes_module
 from tests.small import scenes
 
 

@@ -11,7 +11,7 @@ from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
 from sgg.studies import cells
 from sgg.studies.ablate import estimate
-from sgg.studies.markup import to_latex, to_markdown
+from sgg.studies.report import to_latex, to_markdown
 from tests.small import SHAPE
 
 HOSTILE = '=1+1 <script>document.title="run"</script> $x^$ & a_b|c'

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sgg import Task
 from sgg.errors import UserError
 from sgg.evaluation.results import Results
 from sgg.studies.intervals import Difference, compare
@@ -17,7 +18,7 @@ NOISE = {"all": (0.05, 0.5), "seeds": (0.3, 0.0), "images": (0.0, 1.5), "residua
 def results(images, predicates, hits, protocol="vg"):
     return Results(
         split="val",
-        task="predcls",
+        task=Task.PREDCLS,
         protocol=protocol,
         ks=[50],
         top_n=[5],

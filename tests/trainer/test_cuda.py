@@ -23,7 +23,7 @@ def test_replayed_steps_equal_eager_ones_and_never_wait_for_the_gpu(small, head,
     )
     batches = [job.loader.training_batch(job.schedule, step, "cuda").map(torch.Tensor.pin_memory) for step in range(12)]
     for replay in (True, False):
-        model = job.build_model().to(CUDA)
+        model = job.build_system().to(CUDA)
         for layer in model.modules():
             if isinstance(layer, torch.nn.Dropout):
                 layer.p = 0
@@ -46,8 +46,8 @@ def test_a_run_trained_on_a_gpu_predicts_the_same_there_and_on_a_cpu(small, head
     train = {"head": head, "task": task, "modules": modules, "debias": debias, "precision": "auto", "epochs": 3}
     sgg.train(small.override({"device": "cuda", "train": train}))
     on_gpu, on_cpu = open_run(small.override({"device": "cuda"})), open_run(small)
-    found = predictions(on_gpu.model, on_gpu.loader, batch_size=1)
-    assert_same_predictions(found, predictions(on_cpu.model, on_cpu.loader), tolerance=1e-3)
+    found = predictions(on_gpu.system, on_gpu.loader, batch_size=1)
+    assert_same_predictions(found, predictions(on_cpu.system, on_cpu.loader), tolerance=1e-3)
 
 
 def test_training_resumes_on_a_gpu(small, monkeypatch, capsys):

@@ -1,6 +1,7 @@
 """Each module and each factored computation against its plain form, written out for one pair or image at a time."""
 
 import math
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from sgg.trainer.heads.bgnn import confidence_loss
 from sgg.trainer.interface.components import Trace
 from sgg.trainer.layers.linear import PairLinear
 from sgg.trainer.layers.spatial import box_encoding, spatial_features
-from tests.small import job_of, shaken
+from tests.small import job_of, joint, shaken
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
 
@@ -28,18 +29,21 @@ def close(found, expected):
     torch.testing.assert_close(found.float(), torch.as_tensor(expected).float(), rtol=1e-4, atol=1e-4)
 
 
+Encoded = namedtuple("Encoded", ["objects", "pairs", "graph"])
+
+
 def encoded(small, **train):
     job = job_of(small, **train)
-    model, batch = shaken(job.build_model()).eval(), job.loader.training_batch(job.schedule, 5)
-    return model, batch, model.encode(batch, Trace())
+    model, batch = shaken(job.build_system()).eval().model, job.loader.training_batch(job.schedule, 5)
+    return model, batch, Encoded(*model.encode(batch, Trace()))
 
 
-def ends_of(graph):
+def pairs_of(graph):
     return list(zip(graph.subjects.tolist(), graph.objects.tolist(), strict=True))
 
 
 def images_of(graph):
-    return [torch.where(graph.image_of == image)[0] for image in range(len(graph.slots))]
+    return [torch.where(graph.image_of == image)[0] for image in range(len(graph.padded_rows))]
 
 
 def joined(ends):
@@ -48,9 +52,9 @@ def joined(ends):
 
 def test_cached_features_are_standardised_by_the_training_split(small):
     job = job_of(small)
-    [item] = job.loader.unlabelled(job.schedule.images, 64)
+    [batch] = job.loader.unlabelled(job.schedule.images, 64)
     for name in ("roi", "scenes"):
-        spread, mean = torch.std_mean(job.build_model().features(item.batch, name), 0, correction=0)
+        spread, mean = torch.std_mean(job.build_system().model.features(batch, name), 0, correction=0)
         close(mean, torch.zeros_like(mean)), close(spread, torch.ones_like(spread))
 
 
@@ -58,7 +62,7 @@ def test_a_linear_layer_on_both_ends_equals_one_on_their_concatenation(small):
     _, _, found = encoded(small)
     layer, rows = PairLinear(16, 5), found.objects
     plain = [
-        F.linear(torch.cat([rows[i], rows[j]]), joined(layer), layer.subject.bias) for i, j in ends_of(found.graph)
+        F.linear(torch.cat([rows[i], rows[j]]), joined(layer), layer.subject.bias) for i, j in pairs_of(found.graph)
     ]
     close(layer(rows, found.graph), torch.stack(plain))
 
@@ -68,10 +72,10 @@ def test_each_pair_gets_its_own_union_gated_channel_by_channel(small, modules):
     model, batch, found = encoded(small, modules=modules)
     graph, encoder = found.graph, model.encoder
     gates = model.gate(graph, Trace()) if modules else torch.ones(len(found.pairs), 6)
-    for pair, (i, j) in enumerate(ends_of(graph)):
+    for pair, (i, j) in enumerate(pairs_of(graph)):
         cells = model.features(batch, "unions")[batch.union_of[pair]].view(2, 2, 6) * gates[pair]  # Eq. 5
-        ends = encoder.ends.subject(found.objects[i]) + encoder.ends.object(found.objects[j])
-        place = encoder.placement(spatial_features(graph.boxes[[i]], graph.boxes[[j]], graph.sizes[[i]]))[0]
+        ends = encoder.subject_object.subject(found.objects[i]) + encoder.subject_object.object(found.objects[j])
+        place = encoder.spatial(spatial_features(graph.boxes[[i]], graph.boxes[[j]], graph.sizes[[i]]))[0]
         close(found.pairs[pair], (encoder.union(cells.flatten()) + ends + place).relu())
 
 
@@ -80,8 +84,10 @@ def test_lam_equals_convolutions_on_the_pooled_outer_product(small, activation):
     model, _, found = encoded(small, modules=["lam"], lam={"activation": activation, "width": 7})
     [lam], graph = model.added, found.graph
     gates = lam.gate(graph, Trace())
-    for pair, (i, j) in enumerate(ends_of(graph)):
-        matrix = torch.outer(lam.subject_words(graph.labels[i]), lam.object_words(graph.labels[j]))  # Eq. 2 and 3
+    for pair, (i, j) in enumerate(pairs_of(graph)):
+        matrix = torch.outer(
+            lam.subject_embedding(graph.labels[i]), lam.object_embedding(graph.labels[j])
+        )  # Eq. 2 and 3
         pooled = F.avg_pool2d(matrix[None, None], 4) * 4
         first = F.conv2d(pooled, lam.first.weight.view(7, 1, 3, 3))
         first = lam.first_norm(first.permute(0, 2, 3, 1).flatten(1)).relu().view(1, 3, 3, 7).permute(0, 3, 1, 2)
@@ -97,29 +103,52 @@ def test_lcm_equals_torchs_own_encoder_on_each_image(small, norm_first):
     added = lcm.refine_objects(torch.zeros_like(found.objects), graph, Trace())
     for rows in images_of(graph):
         place = lcm.box(box_encoding(graph.boxes[rows], graph.sizes[rows]))
-        tokens = lcm.token(torch.cat([lcm.words(graph.labels[rows]), place], dim=1))  # Eq. 6 and 7
-        for own in lcm.context.layers:  # Eq. 8 to 11
-            layer = nn.TransformerEncoderLayer(16, 8, 64, norm_first=norm_first).eval()
-            layer.self_attn.in_proj_weight, layer.self_attn.in_proj_bias = own.project.weight, own.project.bias
-            layer.self_attn.out_proj, layer.norm1, layer.norm2 = own.merge, own.attention_norm, own.feed_forward_norm
-            layer.linear1, _, layer.linear2 = own.feed_forward
-            tokens = layer(tokens)
-        close(added[rows], lcm.project(lcm.context.norm(tokens)))
+        tokens = lcm.token(torch.cat([lcm.embedding(graph.labels[rows]), place], dim=1))  # Eq. 6 and 7
+        close(added[rows], lcm.project(torchs_encoder(lcm.context, tokens, norm_first)))  # Eq. 8 to 11
+
+
+def torchs_encoder(context, tokens, norm_first=True):
+    for own in context.layers:
+        layer = nn.TransformerEncoderLayer(16, 8, 64, norm_first=norm_first).eval()
+        layer.self_attn.in_proj_weight, layer.self_attn.in_proj_bias = own.project.weight, own.project.bias
+        layer.self_attn.out_proj, layer.norm1, layer.norm2 = own.merge, own.attention_norm, own.feed_forward_norm
+        layer.linear1, _, layer.linear2 = own.feed_forward
+        tokens = layer(tokens)
+    return context.norm(tokens)
+
+
+def test_the_transformer_head_gates_each_pair_by_the_context_of_its_objects_and_their_labels(small):
+    model, _, found = encoded(small, head="transformer", task="sgcls")
+    head, graph, edges = model.head, found.graph, torch.zeros_like(found.objects)
+    output = head(*found)
+    for rows in images_of(graph):
+        context = torchs_encoder(head.object_context, found.objects[rows])
+        close(output.object_logits[rows], head.label(context))
+        words = head.embedding(head.label(context)[:, 1:].argmax(1) + 1)
+        edges[rows] = torchs_encoder(
+            head.edge_context, head.edge_input(torch.cat([found.objects[rows], context, words], 1))
+        )
+    for pair, (i, j) in enumerate(pairs_of(graph)):
+        gate, direct = (
+            F.linear(torch.cat([edges[i], edges[j]]), joined(own), own.subject.bias)
+            for own in (head.gated, head.direct)
+        )
+        close(output.pairs[pair], gate * found.pairs[pair] + direct)
 
 
 def test_eem_follows_its_equations(small):
     model, _, found = encoded(small, modules=["eem"], eem={"mu": 0.6})
     [eem], graph, trace, errors = model.added, found.graph, Trace(), []
     offsets, numbers = eem.offset(graph, trace), box_encoding(graph.boxes, graph.sizes)
-    for pair, (i, j) in enumerate(ends_of(graph)):
-        overlap = boxes.iou(graph.boxes[[i]].numpy(), graph.boxes[[j]].numpy()).item()
+    for pair, (i, j) in enumerate(pairs_of(graph)):
+        overlap = boxes.pairwise_iou(graph.boxes[[i]].numpy(), graph.boxes[[j]].numpy()).item()
         more = torch.tensor([overlap, math.dist(numbers[i, 2:4], numbers[j, 2:4])])
-        subject, object_ = eem.subject_words(graph.labels[i]), eem.object_words(graph.labels[j])
+        subject, object_ = eem.subject_embedding(graph.labels[i]), eem.object_embedding(graph.labels[j])
         parts = [eem.subject(subject), eem.object(object_), eem.position(torch.cat([numbers[i], numbers[j], more]))]
-        weight = torch.cat([joined(eem.from_ends), eem.from_position.weight], dim=1)
-        hidden = F.leaky_relu(F.linear(torch.cat(parts).relu(), weight, eem.from_ends.subject.bias), 0.2)
+        weight = torch.cat([joined(eem.subject_object), eem.from_position.weight], dim=1)
+        hidden = F.leaky_relu(F.linear(torch.cat(parts).relu(), weight, eem.subject_object.subject.bias), 0.2)
         close(offsets[pair], F.leaky_relu(eem.estimate(hidden), 0.2))  # Eq. 12 and 13
-        label = model.setup.priors.joint(int(graph.labels[i]), int(graph.labels[j]))  # Eq. 15
+        label = joint(model.setup.priors, graph.labels[i], graph.labels[j])  # Eq. 15
         if predicate := int(graph.targets.predicates[pair]):
             label = 0.6 * label + 0.4 * np.eye(5)[predicate]  # Eq. 16
         errors.append(np.mean((offsets[pair].numpy() - label) ** 2))  # Eq. 17
@@ -129,14 +158,14 @@ def test_eem_follows_its_equations(small):
 def test_the_offset_of_eem_is_added_to_the_logits(small):
     model, batch, found = encoded(small, modules=["eem"])
     whole, offset = model(batch).logits, model.added[0].offset(found.graph, Trace())
-    model.additions.clear()
+    model.relation_modules.clear()
     close(whole, model(batch).logits + offset)  # Eq. 14
 
 
 @pytest.mark.parametrize(("debias", "mu"), [([], 0.7), (["bls"], 0.3), (["tde"], 0.3)])
 def test_mu_follows_the_debiasing_only_when_it_is_null(small, debias, mu):
-    assert job_of(small, modules=["eem"], debias=debias, eem={"mu": None}).build_model().added[0].mu == mu
-    assert job_of(small, modules=["eem"], debias=debias).build_model().added[0].mu == 0.7
+    assert job_of(small, modules=["eem"], debias=debias, eem={"mu": None}).build_system().model.added[0].mu == mu
+    assert job_of(small, modules=["eem"], debias=debias).build_system().model.added[0].mu == 0.7
 
 
 def test_the_scene_module_follows_its_equations(small):
@@ -160,7 +189,7 @@ def test_the_product_head_follows_its_equation(small):
     model, _, found = encoded(small, head="product")
     head, graph = model.head, found.graph
     vectors = head(found.objects, found.pairs, graph).pairs
-    for pair, (i, j) in enumerate(ends_of(graph)):
+    for pair, (i, j) in enumerate(pairs_of(graph)):
         (x1, y1, x2, y2), (left, top, right, bottom) = graph.boxes[i].tolist(), graph.boxes[j].tolist()
         x, y, w, h = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
         corners = np.arcsinh([(left - x) / w, (top - y) / h, (right - x) / w, (bottom - y) / h])
@@ -173,7 +202,7 @@ def test_the_product_head_follows_its_equation(small):
 def test_transfer_and_calibration_follow_their_equations(small, modules):
     model, _, found = encoded(small, modules=modules, transfer={"pairs": 1000})
     graph, trace, refined = found.graph, Trace(), found.pairs
-    transfer = model.additions["transfer"] if "transfer" in modules else None
+    transfer = model.relation_modules["transfer"] if "transfer" in modules else None
     if transfer:
         transfer.margin.fill_(9.0), transfer.started.fill_(1)
     for module in model.added:
@@ -230,7 +259,7 @@ def test_imp_equals_gru_cells_on_each_pairs_own_messages(small):
     weight = torch.cat([head.node_gates.weight, head.edge_gates.weight], dim=1)
     for _ in range(3):
         to_nodes, to_edges = torch.zeros_like(nodes), torch.zeros_like(edges)
-        for pair, ends in enumerate(ends_of(graph)):
+        for pair, ends in enumerate(pairs_of(graph)):
             for role, end in enumerate(ends):
                 gates = F.linear(torch.cat([nodes[end], edges[pair]]), weight, head.node_gates.bias).sigmoid()
                 to_edges[pair] += gates[2 * role] * nodes[end]
@@ -259,10 +288,10 @@ def test_motifs_decoder_is_a_highway_lstm_that_is_fed_the_previous_annotated_lab
     decoder, graph, inputs = model.head.decoder, found.graph, torch.randn(len(found.objects), 32)
     logits, labels = decoder(inputs, graph)
     assert torch.equal(labels, graph.targets.labels)
-    for slots, filled in zip(graph.slots, graph.filled, strict=True):
+    for slots, filled in zip(graph.padded_rows, graph.filled, strict=True):
         state, cell, previous = torch.zeros(16), torch.zeros(16), torch.tensor(0)
         for row in slots[filled]:
-            own = decoder.from_object(inputs[row]) + decoder.from_word(decoder.words(previous))
+            own = decoder.from_object(inputs[row]) + decoder.from_word(decoder.embedding(previous))
             i, f, o, k, g = (own[:80] + decoder.from_state(state)).chunk(5)
             cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
             state, previous = k.sigmoid() * o.sigmoid() * cell.tanh() + (1 - k.sigmoid()) * own[80:], labels[row]
@@ -287,8 +316,8 @@ def test_graph_rcnn_attends_over_each_nodes_neighbours_and_updates_edges_from_th
             for own, ends in ((head.to_subject, graph.subjects), (head.to_object, graph.objects)):
                 message += _attended(own.query(nodes[i]), own.key(edges[ends == i]), own.value(edges[ends == i]))
             messages.append(message / 3)
-        heard = [head.from_subject(nodes[i]).relu() + head.from_object(nodes[j]).relu() for i, j in ends_of(graph)]
-        nodes, edges = nodes + torch.stack(messages), edges + torch.stack(heard) / 2
+        to_edges = [head.from_subject(nodes[i]).relu() + head.from_object(nodes[j]).relu() for i, j in pairs_of(graph)]
+        nodes, edges = nodes + torch.stack(messages), edges + torch.stack(to_edges) / 2
     output = head(found.objects, found.pairs, graph)
     close(output.pairs, edges.relu()), close(output.object_logits, head.label(nodes.relu()))
 
@@ -297,18 +326,18 @@ def test_a_bgnn_step_averages_the_confident_edges_of_each_role(small):
     model, _, found = encoded(small, head="bgnn")
     step, graph, nodes, edges = model.head.steps[0], found.graph, found.objects, found.pairs
     gamma, trusted = (torch.rand(len(edges), 1) - 0.3).relu(), (torch.rand(len(edges), 1) > 0.3).float()
-    new_nodes, new_edges = step(nodes, edges, trusted, graph)(gamma)
+    new_nodes, new_edges = step(nodes, edges, gamma, trusted, graph)
 
     def gate(gates, role, node, pair):
         return gates[role](torch.cat([nodes[node], edges[pair]])[None])[0]
 
-    for pair, ends in enumerate(ends_of(graph)):
+    for pair, ends in enumerate(pairs_of(graph)):
         message = sum(gate(step.edge_gates, role, end, pair) * nodes[end] for role, end in enumerate(ends)) / 2
         close(new_edges[pair], edges[pair] + trusted[pair] * step.edge_update(message, edges[pair]))
     for node in range(len(nodes)):
         message = torch.zeros(16)
         for role in range(2):
-            pairs = [pair for pair, ends in enumerate(ends_of(graph)) if ends[role] == node and gamma[pair] > 1e-4]
+            pairs = [pair for pair, ends in enumerate(pairs_of(graph)) if ends[role] == node and gamma[pair] > 1e-4]
             message += sum(gamma[p] * gate(step.node_gates, role, node, p) * edges[p] / len(pairs) / 2 for p in pairs)
         close(new_nodes[node], nodes[node] + step.node_update(message, nodes[node]))
 
@@ -320,7 +349,7 @@ def test_each_of_bgnns_rounds_starts_afresh_with_the_confidence_of_the_last(smal
         gamma = (head.slope * (confidence(edges, graph)[1].sigmoid() - 0.06)).clamp(0, 1)
         nodes, edges = head.node_input(found.objects).relu(), head.edge_input(found.pairs).relu()
         for step in head.steps:
-            nodes, edges = step(nodes, edges, torch.ones(()), graph)(gamma)
+            nodes, edges = step(nodes, edges, gamma, torch.ones(()), graph)
     close(head(found.objects, found.pairs, graph).pairs, edges)
 
 

@@ -53,5 +53,7 @@ def test_lam_selects_the_union_channel_that_the_class_pair_names(tmp_path):
     predicates = unions[np.arange(len(scenes)), 1, 2 * (subjects - 1) + objects - 1] > 0
     workspace = workspace_with(tmp_path, scenes, predicates + 1, unions)
     assert accuracy(workspace, width=32, modules=["lam"]) > 90
-    gates = open_run(workspace).model.added[0].channel_gates(torch.tensor([1, 1, 2, 2]), torch.tensor([1, 2, 1, 2]))
+    gates = (
+        open_run(workspace).system.model.added[0].channel_gates(torch.tensor([1, 1, 2, 2]), torch.tensor([1, 2, 1, 2]))
+    )
     assert gates.argmax(1).tolist() == [0, 1, 2, 3]

@@ -17,9 +17,10 @@ from sgg.trainer.engine.loop import fit
 from sgg.trainer.engine.step import Stepper
 from sgg.trainer.evaluate import open_run
 from sgg.trainer.heads import HEADS
-from sgg.trainer.model.relation_model import RelationModel
+from sgg.trainer.interface.components import Trace
+from sgg.trainer.model.system import build_system
 from sgg.trainer.modules import MODULES
-from tests.small import assert_same_predictions, job_of, predictions, shaken
+from tests.small import assert_same_predictions, frequency, job_of, predictions, shaken
 
 LEARNED = [name for name, head in HEADS.items() if head.learned]
 TASKS = ["predcls", "sgcls", "sgdet"]
@@ -34,22 +35,22 @@ def every_model(test):
 
 def started(job):
     """A model past every warm-up."""
-    model = shaken(job.build_model())
-    probe = partial(pair_vectors, model, Loader(job.prepared.scenes, job.annotated, job.spec.train, False))
+    system = shaken(job.build_system())
+    probe = partial(pair_vectors, system, Loader(job.prepared.scenes, job.annotated, job.spec.train, "annotated"))
     for step in range(job.schedule.epoch_steps):
-        for module in model.added:
+        for module in system.model.added:
             module.before_step(step, probe)
-    return model
+    return system
 
 
 @every_model
 def test_every_parameter_gets_a_gradient_from_a_finite_loss(small, head, task, modules):
     job = job_of(small, head=head, task=task, modules=modules)
-    model = started(job)
-    losses = model(job.loader.training_batch(job.schedule, job.schedule.epoch_steps)).losses
+    system = started(job)
+    losses = system.losses(job.loader.training_batch(job.schedule, job.schedule.epoch_steps))
     sum(losses.values()).backward()
     assert "predicate" in losses and all(loss.isfinite() for loss in losses.values())
-    assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
+    assert [name for name, p in system.named_parameters() if p.grad is None or not p.grad.any()] == []
 
 
 @every_model
@@ -61,7 +62,7 @@ def test_a_run_trains_and_reloads_with_the_same_predictions_at_any_batch_size(sm
     reloaded = open_run(small)
     together = predictions(trained, job.loader)
     assert np.isfinite(history.curves[0]["loss"])
-    assert_same_predictions(together, predictions(reloaded.model, reloaded.loader, batch_size=1))
+    assert_same_predictions(together, predictions(reloaded.system, reloaded.loader, batch_size=1))
     assert 25 not in together  # the image with no box
     assert task == "sgdet" or together[26].pairs.shape == (0, 2)  # no invented self-pair
 
@@ -69,8 +70,10 @@ def test_a_run_trains_and_reloads_with_the_same_predictions_at_any_batch_size(sm
 @every_model
 def test_padding_changes_no_loss(small, head, task, modules):
     job = job_of(small, head=head, task=task, modules=modules)
-    model = started(job).eval()
-    plain, *padded = (model(job.loader.training_batch(job.schedule, 5, pad)).losses for pad in (None, "cpu", "cuda"))
+    system = started(job).eval()
+    plain, *padded = (
+        dict(system.losses(job.loader.training_batch(job.schedule, 5, pad))) for pad in (None, "cpu", "cuda")
+    )
     for losses in padded:
         torch.testing.assert_close(losses, plain, rtol=1e-4, atol=1e-5)
 
@@ -80,34 +83,34 @@ def test_padding_changes_no_loss(small, head, task, modules):
 def test_even_a_short_run_in_the_default_precision_moves_every_weight(small, head, steps):
     settings = {"modules": list(MODULES), "precision": "auto", "weight_decay": 0, "steps": steps}
     job = job_of(small, head=head, task="sgcls", **settings)
-    before, after = job.build_model().state_dict(), fit(job, CPU, small.folder / "checkpoint.pt")[0].state_dict()
-    assert [name for name in before if "scaling" not in name and torch.equal(before[name], after[name])] == []
+    before, after = job.build_system().state_dict(), fit(job, CPU, small.folder / "checkpoint.pt")[0].state_dict()
+    assert [name for name in before if "standardisers" not in name and torch.equal(before[name], after[name])] == []
 
 
 @pytest.mark.skipif(not has_bfloat16(CPU), reason="this CPU has no bfloat16")
 @pytest.mark.parametrize("head", LEARNED)
 @pytest.mark.parametrize("task", ["predcls", "sgdet"])
 def test_a_mixed_precision_step_has_nearly_the_float32_loss(small, head, task):
-    figures = []
+    totals = []
     for precision in ("auto", "float32"):
         job = job_of(small, head=head, task=task, modules=list(MODULES), precision=precision)
         stepper = Stepper(started(job).eval(), job.spec, CPU)
-        figures.append(stepper(job.loader.training_batch(job.schedule, 5, "cpu"), 1e-3)[:-1].sum())
-    assert figures[0] != figures[1]
-    torch.testing.assert_close(*figures, rtol=0.05, atol=0)
+        totals.append(stepper(job.loader.training_batch(job.schedule, 5, "cpu"), 1e-3)[:-1].sum())
+    assert totals[0] != totals[1]
+    torch.testing.assert_close(*totals, rtol=0.05, atol=0)
 
 
 @every_model
 def test_annotations_beyond_the_task_change_no_prediction(small, head, task, modules):
     job = job_of(small, head=head, task=task, modules=modules)
-    model, scenes = started(job), job.prepared.scenes
+    system, scenes = started(job), job.prepared.scenes
     hidden = replace(scenes, relations=scenes.relations[:0], relation_offsets=np.zeros_like(scenes.relation_offsets))
     if task != "predcls":
         hidden = replace(hidden, labels=np.random.default_rng(0).permutation(scenes.labels))
     if task == "sgdet":
         hidden = replace(hidden, boxes=scenes.boxes[::-1].copy())
-    loader = Loader(hidden, job.index, job.spec.train, task == "sgdet")
-    assert_same_predictions(predictions(model, job.loader), predictions(model, loader), tolerance=0)
+    loader = Loader(hidden, job.index, job.spec.train)
+    assert_same_predictions(predictions(system, job.loader), predictions(system, loader), tolerance=0)
 
 
 @pytest.mark.parametrize("head", LEARNED)
@@ -118,29 +121,32 @@ def test_each_debiasing_method_changes_the_predictions_of_each_head(small, head,
         settings = {"head": head, "debias": methods, "epochs": 1} | ({"bls.threshold": 0.9} if "bls" in methods else {})
         sgg.train(small.override({"train": settings}))
         run = open_run(small)
-        found.append(np.concatenate([own.probabilities for own in predictions(run.model, run.loader).values()]))
+        found.append(np.concatenate([own.probabilities for own in predictions(run.system, run.loader).values()]))
     assert np.isfinite(found[1]).all() and not np.allclose(*found, atol=1e-6)
 
 
 @pytest.mark.parametrize("head", LEARNED)
-def test_tde_cancels_the_frequency_bias_and_keeps_the_offset_of_eem(small, head):
-    job = job_of(small, head=head, modules=["eem"], debias=["tde"])
-    model = shaken(RelationModel(job.spec, job.build_model().setup)).eval()
-    store_means(model, job.loader, job.schedule.images)
-    batch = next(job.loader.unlabelled(job.prepared.scenes.images("val"), 8)).batch
-    whole, offset = model(batch).logits, model(batch, offsets_only=True).logits
-    model.frequency = None
-    torch.testing.assert_close(model(batch).logits, whole, atol=1e-5, rtol=0)
-    model.additions.clear()
-    assert offset.abs().mean() > 0.01
-    torch.testing.assert_close(model(batch).logits + offset, whole, atol=1e-5, rtol=0)
+def test_tde_subtracts_the_pass_on_the_training_means_cancels_the_bias_and_keeps_the_offset_of_eem(small, head):
+    job = job_of(small, head=head, modules=["eem"], debias=["tde"], frequency_bias=True)
+    system = shaken(build_system(job.spec, job.inputs, small.folder)).eval()
+    model, images = system.model, job.schedule.images
+    store_means(system, job.loader, images)
+    objects, pairs, _ = zip(*(model.encode(batch, Trace()) for batch in job.loader.unlabelled(images, 1)), strict=True)
+
+    batch = next(job.loader.unlabelled(job.prepared.scenes.images("val"), 8))
+    *factual, graph = model.encode(batch, Trace())
+    means = [torch.cat(own).mean(0).expand_as(like) for own, like in zip((objects, pairs), factual, strict=True)]
+    seen, imagined = (model.classifier(model.head(*inputs, graph).pairs) for inputs in (factual, means))
+    offset = model.added[0].offset(graph, Trace())
+    assert (seen - imagined).abs().mean() > 0.01 < offset.abs().mean()
+    torch.testing.assert_close(model(batch).logits, seen - imagined + offset, atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("task", ["sgcls", "sgdet"])
 def test_the_detectors_labels_can_be_kept_throughout(small, head, task):
     job = job_of(small, head=head, task=task, labels="detector")
-    for image, prediction in predictions(shaken(job.build_model()), job.loader).items():
+    for image, prediction in predictions(shaken(job.build_system()), job.loader).items():
         logits = torch.from_numpy(job.loader.reader.read(np.array([image])).logits)
         np.testing.assert_allclose(prediction.scores, logits.softmax(1)[range(len(logits)), prediction.labels], 1e-5)
         assert task == "sgdet" or prediction.labels.tolist() == (logits[:, 1:].argmax(1) + 1).tolist()
@@ -150,20 +156,20 @@ def test_the_detectors_labels_can_be_kept_throughout(small, head, task):
 def test_the_freq_head_predicts_the_prior_of_its_labels(small, task):
     sgg.train(small.override({"train": {"head": "freq", "task": task}}))
     run = open_run(small)
-    for prediction in predictions(run.model, run.loader).values():
+    for prediction in predictions(run.system, run.loader).values():
         for (subject, object_), found in zip(
             prediction.labels[prediction.pairs], prediction.probabilities, strict=True
         ):
-            floored = run.run.priors.frequency(subject, object_) + 1e-3
+            floored = frequency(run.run.priors, subject, object_) + 1e-3
             np.testing.assert_allclose(found, floored / floored.sum(), rtol=1e-4)
 
 
 def test_relation_proposals_prune_all_but_the_best_pairs_and_learn(small):
     job = job_of(small, head="grcnn", grcnn={"proposals": 3})
-    model = started(job)
-    model(job.loader.training_batch(job.schedule, 0, "cpu")).losses["proposal"].backward()
-    assert all(parameter.grad.any() for parameter in model.head.proposals.parameters())
-    found = predictions(model, job.loader)
+    system = started(job)
+    system.losses(job.loader.training_batch(job.schedule, 0, "cpu"))["proposal"].backward()
+    assert all(parameter.grad.any() for parameter in system.model.head.proposals.parameters())
+    found = predictions(system, job.loader)
     for prediction in found.values():
         assert (prediction.probabilities[:, 1:].sum(1) > 0).sum() == min(3, len(prediction.pairs))
-    assert_same_predictions(found, predictions(model, job.loader, batch_size=1))
+    assert_same_predictions(found, predictions(system, job.loader, batch_size=1))

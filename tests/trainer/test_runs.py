@@ -5,16 +5,18 @@ from importlib import import_module
 
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 
-from sgg import compute_stats, evaluate, train
-from sgg.datasets.prepared import save_prepared
+from sgg import Workspace, compute_stats, evaluate, train
+from sgg.cache.index import load_index
+from sgg.datasets.prepared import load_prepared, save_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive
 from sgg.trainer.engine.step import Stepper
 from sgg.trainer.model.spec import Spec
-from sgg.trainer.runs.restore import load_model
-from tests.commands import contents, edit_params, sgg
+from sgg.trainer.runs.restore import LoadedRun, load_system
+from tests.commands import contents, edit_params, sgg, shell
 from tests.small import SHAPE, scenes, write_cache
 
 
@@ -52,7 +54,7 @@ def test_the_evaluations_batch_size_changes_no_figure(small):
 def test_weights_of_another_head_are_refused_and_the_mismatch_is_named(small):
     run, other = train(small), train(small.override({"train.head": "product"}), "other")
     with pytest.raises(UserError, match=r"does not fit.*head\."):
-        load_model(run, Spec.of(other.info.train, small.folder), torch.device("cpu"))
+        load_system(run, Spec.of(other.info.train, small.source), small.folder, torch.device("cpu"))
     shutil.copy(other.weights_path, run.weights_path)
     with pytest.raises(UserError, match=r"weights\.safetensors is damaged, or of another head"):
         evaluate(small)
@@ -66,9 +68,11 @@ def test_stale_annotations_features_and_settings_are_refused(small):
         evaluate(edited)
     evaluate(edited, "named")
 
+    before = evaluate(edited, "named").metrics
     write_cache(edited, SHAPE, weights="others")
-    with pytest.raises(UserError, match="features have changed"):
-        evaluate(edited, "named")
+    assert evaluate(edited, "named").metrics == before  # on the features that it was trained on
+    with pytest.raises(UserError, match="computed from other features"):
+        train(edited)
 
     corrected = scenes()
     save_prepared(edited, replace(corrected, labels=corrected.labels % 6 + 1))
@@ -85,7 +89,7 @@ def test_a_nan_stops_at_its_step_and_the_run_resumes_from_the_kept_checkpoint(sm
     def poisoned(self, batch, rate):
         steps.append(rate)
         if len(steps) == undisturbed.info.epoch_steps + 2:
-            self.model.classifier.bias.data.fill_(torch.nan)
+            self.system.model.classifier.bias.data.fill_(torch.nan)
         return step(self, batch, rate)
 
     monkeypatch.setattr(Stepper, "__call__", poisoned)
@@ -101,9 +105,9 @@ def test_the_configured_rate_is_the_one_used(small, monkeypatch, batch_size):
     rates, step = [], Stepper.__call__
 
     def watched(self, batch, rate):
-        figures = step(self, batch, rate)
+        losses = step(self, batch, rate)
         rates.extend(float(group["lr"]) for group in self.optimizer.param_groups)
-        return figures
+        return losses
 
     monkeypatch.setattr(Stepper, "__call__", watched)
     settings = {"batch_size": batch_size, "learning_rate": 2**-9, "warmup": 0, "schedule": "constant", "epochs": 1}
@@ -164,9 +168,76 @@ def test_a_label_that_the_word_vectors_lack_gets_one_message(small, capsys):
 
 def test_an_edited_run_and_one_of_a_later_format_are_refused(small, monkeypatch):
     path = train(small.override({"train.head": "freq"})).folder / "model" / "run.json"
-    monkeypatch.setattr("sgg.trainer.runs.folder.FORMAT", 0)
-    with pytest.raises(UserError, match="format version 1"):
+    monkeypatch.setattr("sgg.trainer.runs.folder.FORMAT", 1)
+    with pytest.raises(UserError, match="format version 2"):
         evaluate(small)
     path.write_text(path.read_text().replace("predcls", "sgcls"))
     with pytest.raises(UserError, match="damaged or was edited"):
         evaluate(small)
+
+
+def test_the_weights_of_the_best_epoch_are_kept_not_those_of_the_last(small, monkeypatch):
+    scores, seen = iter([1.0, 3.0, 2.0]), []
+
+    def validate(job, system):
+        seen.append(system.model.classifier.weight.detach().clone())
+        return {}, next(scores)
+
+    monkeypatch.setattr("sgg.trainer.engine.loop._validate", validate)
+    run = train(small.override({"train": {"epochs": 3, "select": "R@50"}}))
+    kept = safetensors.torch.load(run.weights())["model.classifier.weight"]
+    assert run.info.best_epoch == 2 and [torch.equal(kept, own) for own in seen] == [False, True, False]
+
+
+def test_a_metric_has_one_meaning_in_the_curves_and_in_sgg_eval(small):
+    run = train(small.override({"train": {"select": "vrd/R@50", "epochs": 1}}))
+    [row] = pd.read_csv(run.folder / "curves.csv").to_dict("records")
+    assert row["R@50"] == pytest.approx(evaluate(small).metrics["R@50"])
+    assert row["R@50"] != row["vrd/R@50"] == pytest.approx(evaluate(small, protocol="vrd").metrics["R@50"])
+
+
+def test_metrics_of_a_model_that_was_replaced_meanwhile_are_not_stored(small, monkeypatch):
+    folder, score = train(small).folder, LoadedRun.score
+
+    def while_training(*arguments):
+        train(small.override({"train.seed": 1}))
+        return score(*arguments)
+
+    monkeypatch.setattr(LoadedRun, "score", while_training)
+    with pytest.raises(UserError, match="trained anew while it was scored"):
+        evaluate(small)
+    assert not (folder / "metrics").exists()
+
+
+@pytest.mark.parametrize("command", ["eval", "stamp"])
+def test_metrics_of_other_weights_leave_a_run_that_dvc_has_restored(small, command):
+    earlier, main = train(small, "earlier").folder, train(small.override({"train.seed": 1})).folder
+    evaluate(small, split="test"), evaluate(small, "earlier", split="test")
+    shutil.copytree(earlier / "model", main / "model", dirs_exist_ok=True)
+    sgg(small.folder, command)
+    assert not list(main.glob("metrics/test.*")) and len(list(earlier.glob("metrics/test.*"))) == 3
+
+
+def test_workspaces_that_share_a_cache_each_train_on_the_features_of_their_own_weights(small, tmp_path):
+    ours = edit_params(small.folder, {"extract.cache": str(tmp_path / "shared")})
+    theirs = Workspace.open(shutil.copytree(small.folder, tmp_path / "theirs"))
+    stores = [write_cache(own, SHAPE, weights=weights) for own, weights in ((ours, "ours"), (theirs, "theirs"))]
+    assert stores[0] != stores[1]
+    assert [load_index(own, load_prepared(own)).store for own in (ours, theirs)] == stores
+
+
+def test_the_library_changes_nothing_of_the_process(small):
+    program = """
+import ctypes, warnings, numpy, torch, PIL.Image, sgg
+load = ctypes.CDLL.__getattr__
+ctypes.CDLL.__getattr__ = lambda self, name: print(name) if name == "mallopt" else load(self, name)
+before = list(warnings.filters), torch.get_rng_state(), torch.get_num_threads()
+import sgg.files.images
+workspace = sgg.Workspace.open(".", {"extract": {"detector": None, "boxes": "annotated"}})
+sgg.compute_stats(workspace)
+sgg.Predictor(sgg.train(workspace).folder)
+assert not [own for own in warnings.filters if "EXIF" in str(own) or "Bomb" in str(own) or "exceeds" in str(own)]
+assert torch.equal(before[1], torch.get_rng_state()) and before[2] == torch.get_num_threads()
+"""
+    (small.folder / "program.py").write_text(program)
+    assert shell(small.folder, "python program.py").out == ""

@@ -22,16 +22,17 @@ seeds = st.integers(0, 2**16)
 
 
 def all_candidates(sizes, counts, own_boxes):
-    return Candidates(sizes, counts, own_boxes, ragged.ordered_pairs(counts))
+    return Candidates.without_features(np.arange(len(counts)), sizes, counts, own_boxes)
 
 
 @given(seeds, st.integers(1, 60), st.sampled_from([0.25, 1.0]))
 def test_annotated_pairs_fill_the_budget_with_positives_under_their_cap(seed, budget, share):
     rng, scenes = np.random.default_rng(seed), random_scenes((3, 0, 0), 5, 4, seed=seed)
     counts = scenes.box_counts
-    found, kept = all_candidates(scenes.sizes, counts, scenes.boxes), one_relation_a_pair(scenes, rng)
+    found, kept = all_candidates(scenes.sizes, counts, scenes.boxes), one_relation_a_pair(scenes, rng)[0]
     ends, settings = scenes.relation_pairs, TrainSettings(pairs=budget, positive_share=share)
-    rows, targets = sample_pairs(found, Matches.identity(scenes), ends[kept], scenes.relations[kept, 2], settings, rng)
+    rows, related = sample_pairs(found, Matches.identity(scenes), ends[kept], settings, rng)
+    targets = np.append(scenes.relations[kept, 2], 0)[related]
     annotated = {(*pair, p) for pair, p in zip(ends.tolist(), scenes.relations[:, 2].tolist(), strict=True)}
     related = {triple[:2] for triple in annotated}
     assert len(set(rows)) == len(rows)
@@ -51,27 +52,29 @@ def test_detections_are_labelled_and_paired_as_the_protocol_says(seed):
     near = np.repeat(scenes.boxes, 3, axis=0)
     near = (near + rng.normal(0, 0.1, near.shape) * np.tile(near[:, 2:] - near[:, :2], 2)).astype(np.float32)
     found = all_candidates(scenes.sizes, np.array([12, 9]), near)
-    overlaps = boxes.iou(near, scenes.boxes) * (ragged.owners(found.counts)[:, None] == ragged.owners(np.array([4, 3])))
+    overlaps = boxes.pairwise_iou(near, scenes.boxes) * (
+        ragged.owners(found.counts)[:, None] == ragged.owners(np.array([4, 3]))
+    )
     labels = np.where(overlaps.max(1) >= 0.5, scenes.labels[overlaps.argmax(1)], 0)
     matches = Matches.of_detections(scenes, found)
     assert matches.labels.tolist() == labels.tolist()
 
-    ends, ids = scenes.relation_pairs, np.arange(1, len(scenes.relations) + 1)
-    rows, targets = sample_pairs(found, matches, ends, ids, TrainSettings(), rng)
+    ends = scenes.relation_pairs
+    rows, targets = sample_pairs(found, matches, ends, TrainSettings(), rng)
     fits, barred = (overlaps >= 0.5) & (labels[:, None] == scenes.labels), set()
-    for number, (subject, object_) in enumerate(ends, 1):
+    for number, (subject, object_) in enumerate(ends):
         allowed = {(i, j) for i in np.flatnonzero(fits[:, subject]) for j in np.flatnonzero(fits[:, object_]) if i != j}
         drawn = set(map(tuple, found.pairs[rows[targets == number]]))
         assert drawn <= allowed and len(drawn) == min(4, len(allowed))
         barred |= allowed
-    negatives = set(map(tuple, found.pairs[rows[targets == 0]]))
+    negatives = set(map(tuple, found.pairs[rows[targets == -1]]))
     assert negatives == {(i, j) for i, j in found.pairs if labels[i] and labels[j]} - barred
 
 
 def test_a_repeated_predicate_of_one_pair_is_drawn_in_proportion():
     scenes = make_scenes([("train", APART[:2], [1, 1], [[0, 1, 1], [0, 1, 1], [0, 1, 2]])])
     rng = np.random.default_rng(0)
-    drawn = Counter(scenes.relations[one_relation_a_pair(scenes, rng), 2].item() for _ in range(900))
+    drawn = Counter(scenes.relations[one_relation_a_pair(scenes, rng)[0], 2].item() for _ in range(900))
     assert drawn[1] == pytest.approx(600, abs=45)
 
 
@@ -88,7 +91,7 @@ def test_late_assignment_equals_the_greedy_loop_on_each_image(seed):
             _, box, label = max((scores[b, c], -b, -c) for b in waiting for c in range(1, 4))
             box, label = -box, -label
             labels[box], own = label, class_boxes[image, :, label].numpy()
-            scores[boxes.iou(own, own[[box]])[:, 0] >= 0.5, label] = 0
+            scores[boxes.pairwise_iou(own, own[[box]])[:, 0] >= 0.5, label] = 0
             waiting.remove(box)
         assert found[image, :count].tolist() == labels
 
@@ -111,14 +114,14 @@ def test_the_marginals_after_resampling_are_those_of_the_batches(small):
         batch = job.loader.training_batch(job.schedule, step)
         related = batch.targets.predicates > 0
         np.add.at(seen, (batch.labels[batch.layout.subjects][related], batch.targets.predicates[related]), 1)
-    expected, raw = job.build_model().setup.priors.subject_counts, job.priors.subject_counts
+    expected, raw = job.build_system().model.setup.priors.subject_counts, job.priors.subject_counts
     assert np.abs(seen / seen.sum() - expected / expected.sum()).sum() < 0.06
     assert np.abs(seen / seen.sum() - raw / raw.sum()).sum() > 0.2
     assert job.schedule.steps == job_of(small, batch_size=22).schedule.steps
 
 
 def test_reweighting_favours_rare_predicates_and_keeps_the_balance_with_the_background(small):
-    setup = job_of(small).build_model().setup
+    setup = job_of(small).build_system().model.setup
     weights, counts = (
         Reweighting(Reweighting.Settings(power=1), setup).weights.numpy(),
         setup.priors.subject_counts.sum(0),
@@ -128,7 +131,7 @@ def test_reweighting_favours_rare_predicates_and_keeps_the_balance_with_the_back
 
 
 def test_logit_adjustment_divides_by_the_frequency_and_keeps_relatedness(small):
-    setup, logits = job_of(small).build_model().setup, torch.randn(9, 5)
+    setup, logits = job_of(small).build_system().model.setup, torch.randn(9, 5)
     before, after = logits.softmax(1), LogitAdjustment(LogitAdjustment.Settings(tau=1), setup).adjust(logits).softmax(1)
     divided = before[:, 1:] / torch.tensor(setup.priors.predicate_counts[1:])
     torch.testing.assert_close(after[:, 0], before[:, 0])

@@ -34,7 +34,7 @@ class Matches(NamedTuple):
         """A detection takes the class of the annotated box that it overlaps most, and matches boxes of that class."""
         detection, counts = ragged.rows_of(ragged.offsets(found.counts), scenes.box_images)
         annotated = ragged.owners(counts)
-        overlap = boxes.paired_iou(found.boxes[detection], scenes.boxes[annotated])
+        overlap = boxes.iou(found.boxes[detection].astype(np.float64), scenes.boxes[annotated].astype(np.float64))
         near = overlap >= boxes.MATCH_IOU
         detection, annotated, overlap = detection[near], annotated[near], overlap[near]
         best = ragged.shuffled_ranks(detection, 1 - overlap) == 0
@@ -43,33 +43,33 @@ class Matches(NamedTuple):
         same = labels[detection] == scenes.labels[annotated]
         return cls(labels, np.bincount(annotated[same], minlength=len(scenes.boxes)), detection[same], overlap[same])
 
-    def pairs(self, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Every pair of candidates for [relations, 2] annotated ends: its relation, its boxes and its quality."""
+    def pairs(self, related: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Every pair of candidates for [relations, 2] annotated pairs: its relation, its boxes and its quality."""
         starts = ragged.offsets(self.counts)
-        subject, counts = ragged.rows_of(starts, ends[:, 0])
+        subject, counts = ragged.rows_of(starts, related[:, 0])
         relation = ragged.owners(counts)
-        object_, counts = ragged.rows_of(starts, ends[relation, 1])
+        object_, counts = ragged.rows_of(starts, related[relation, 1])
         both = np.column_stack([np.repeat(subject, counts), object_])
         return np.repeat(relation, counts), self.boxes[both], self.overlaps[both].prod(1)
 
 
-def one_relation_a_pair(scenes: Scenes, rng: np.random.Generator) -> np.ndarray:
-    """Rows of `scenes.relations`: of those that join the same ordered pair, one at random."""
-    ends = scenes.relation_pairs
-    shuffled = rng.permutation(len(ends))
-    return shuffled[np.unique(ends[shuffled, 0] * len(scenes.boxes) + ends[shuffled, 1], return_index=True)[1]]
+def one_relation_a_pair(scenes: Scenes, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """For each related pair, one of its rows of `scenes.relations` at random; and for each relation, its pair."""
+    keys = scenes.relation_pairs @ [len(scenes.boxes), 1]
+    shuffled = rng.permutation(len(keys))
+    distinct, first = np.unique(keys[shuffled], return_index=True)
+    return shuffled[first], np.searchsorted(distinct, keys)
 
 
 def sample_pairs(
     found: Candidates,
     matches: Matches,
-    ends: np.ndarray,
-    predicates: np.ndarray,
+    related: np.ndarray,
     settings: TrainSettings,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of `found.pairs`, and the predicate of each. `ends` and `predicates` are the relations to learn."""
-    relation, pairs, quality = matches.pairs(ends)
+    """Rows of `found.pairs`, and for each its row of the annotated `related` pairs, or -1 for the background."""
+    relation, pairs, quality = matches.pairs(related)
     rows = found.find(pairs)
     relation, quality, rows = relation[rows >= 0], quality[rows >= 0], rows[rows >= 0]
     unrelated = (matches.labels[found.pairs] > 0).all(1)
@@ -87,13 +87,13 @@ def sample_pairs(
     relation, rows = relation[kept], rows[kept]
 
     negatives = np.flatnonzero(unrelated)
-    room = np.minimum(
+    budget = np.minimum(
         settings.pairs - np.bincount(image_of[rows], minlength=images),
         np.ceil(settings.background * np.bincount(image_of[negatives], minlength=images)),
     )
     ranks = ragged.shuffled_ranks(image_of[negatives], rng.random(len(negatives)))
-    negatives = negatives[ranks < room[image_of[negatives]]]
+    negatives = negatives[ranks < budget[image_of[negatives]]]
 
-    chosen = np.concatenate([rows, negatives])
-    order = np.argsort(chosen, kind="stable")
-    return chosen[order], np.pad(predicates[relation].astype(np.int64), (0, len(negatives)))[order]
+    sampled = np.concatenate([rows, negatives])
+    order = np.argsort(sampled, kind="stable")
+    return sampled[order], np.pad(relation, (0, len(negatives)), constant_values=-1)[order]

@@ -1,18 +1,22 @@
 """Which images each step sees, and at which learning rate. All of it follows from the seed and the step."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from sgg.settings.sections import TrainSettings
 from sgg.stats.counting import marginals, relation_shares
 from sgg.stats.priors import Priors
 from sgg.structures import ragged
 from sgg.structures.scenes import Scenes
 from sgg.trainer.interface.components import Resampling
-from sgg.trainer.model.spec import Spec
 
 _RESAMPLING, _ORDER, _PAIRS, _TORCH = range(4)
+
+Resample = Callable[[np.ndarray, np.ndarray, np.ndarray, np.random.Generator], Resampling | None]
+"""`Debias.resample`, given its settings."""
 
 
 class Schedule:
@@ -21,34 +25,31 @@ class Schedule:
     So resampling changes what a run sees, and never how long it trains.
     """
 
-    def __init__(self, scenes: Scenes, images: np.ndarray, spec: Spec) -> None:
-        self.settings, self.images, self._scenes = spec.train, images, scenes
-        self.epoch_steps = min(math.ceil(len(images) / self.settings.batch_size), self.settings.steps or len(images))
-        self.steps = self.settings.steps or self.settings.epochs * self.epoch_steps
+    def __init__(
+        self, scenes: Scenes, images: np.ndarray, settings: TrainSettings, resample: Resample | None = None
+    ) -> None:
+        """`scenes` hold the relations to train on, and `images` are those of them that training draws."""
+        self.scenes, self.images, self.settings = scenes, images, settings
+        self.epoch_steps = min(math.ceil(len(images) / settings.batch_size), settings.steps or len(images))
+        self.steps = settings.steps or settings.epochs * self.epoch_steps
         self.epochs = math.ceil(self.steps / max(1, self.epoch_steps))
         self._relation_offsets = ragged.offsets(scenes.relation_counts[images])
-        self._resampling = self._resample(spec)
-        self._pool = np.repeat(images, self._resampling.repeats) if self._resampling else images
+        self.resampling: Resampling | None = None
+        if resample:
+            own, rng = scenes.take(images), np.random.default_rng([settings.seed, _RESAMPLING])
+            self.resampling = resample(own.relations[:, 2], own.relation_images, relation_shares(own), rng)
+        self._pool = np.repeat(images, self.resampling.repeats) if self.resampling else images
         self._order = (-1, images)
 
-    def _resample(self, spec: Spec) -> Resampling | None:
-        if (chosen := spec.resampler) is None:
-            return None
-        own = self._scenes.take(self.images)
-        rng = np.random.default_rng([self.settings.seed, _RESAMPLING])
-        return chosen.type.resample(
-            chosen.settings, own.relations[:, 2], own.relation_images, relation_shares(own), rng
-        )
-
     def as_sampled(self, priors: Priors) -> Priors:
-        """The priors with the marginals that resampling leaves, in expectation."""
-        if self._resampling is None:
-            return priors
-        own = self._scenes.take(self.images)
-        repeats = np.repeat(self._resampling.repeats, own.relation_counts)
-        weights = relation_shares(own) * repeats * self._resampling.keep
-        subjects, objects = marginals(own.triples, weights, *priors.subject_counts.shape)
-        return replace(priors, subject_counts=subjects, object_counts=objects)
+        """The priors with the marginals and the counts of what the steps see, in expectation."""
+        own = self.scenes.take(self.images)
+        draws = np.ones(len(own.relations))
+        if self.resampling:
+            draws = np.repeat(self.resampling.repeats, own.relation_counts) * self.resampling.keep
+        subjects, objects = marginals(own.triples, relation_shares(own) * draws, *priors.subject_counts.shape)
+        counts = np.bincount(own.relations[:, 2], draws, len(priors.predicate_counts))
+        return replace(priors, subject_counts=subjects, object_counts=objects, sampled_counts=counts)
 
     def spread(self, count: int) -> np.ndarray:
         """At most so many training images, from all over the split."""
@@ -73,11 +74,11 @@ class Schedule:
 
     def targets(self, images: np.ndarray, predicates: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The predicates of these images' relations, after resampling has dropped some."""
-        if self._resampling is None:
+        if self.resampling is None:
             return predicates
         rows, _ = ragged.rows_of(self._relation_offsets, np.searchsorted(self.images, images))
-        kept = rng.random(len(rows)) < self._resampling.keep[rows]
-        return np.where(kept, predicates, self._resampling.dropped_target)
+        kept = rng.random(len(rows)) < self.resampling.keep[rows]
+        return np.where(kept, predicates, self.resampling.dropped_target)
 
     def learning_rate(self, step: int) -> float:
         warmup = self.settings.warmup * self.steps

@@ -1,14 +1,18 @@
-"""Remedies for the long tail. They act in the order of these lines."""
+"""Debiasing methods for the long tail. They act in the order of these lines."""
 
-from sgg.trainer.debias.bls import BiLevelSampling
-from sgg.trainer.debias.logit_adjust import LogitAdjustment
-from sgg.trainer.debias.reweight import Reweighting
-from sgg.trainer.debias.tde import TotalDirectEffect
-from sgg.trainer.interface.components import Debias
+from typing import TYPE_CHECKING
 
-DEBIAS: dict[str, type[Debias]] = {
-    "bls": BiLevelSampling,
-    "reweight": Reweighting,
-    "tde": TotalDirectEffect,
-    "logit-adjust": LogitAdjustment,
-}
+from sgg.trainer.registry import Registry
+
+if TYPE_CHECKING:
+    from sgg.trainer.interface.components import Debias
+
+DEBIAS: "Registry[Debias]" = Registry(
+    __name__,
+    {
+        "bls": "bls:BiLevelSampling",
+        "reweight": "reweight:Reweighting",
+        "tde": "tde:TotalDirectEffect",
+        "logit-adjust": "logit_adjust:LogitAdjustment",
+    },
+)

@@ -7,7 +7,8 @@ from pydantic import Field
 from torch import Tensor
 
 from sgg.settings.sections import Section
-from sgg.trainer.interface.components import Debias, Setup
+from sgg.trainer.interface.components import Debias
+from sgg.trainer.interface.setup import Setup
 
 
 class LogitAdjustment(Debias):
@@ -23,7 +24,10 @@ class LogitAdjustment(Debias):
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        counts = torch.tensor(setup.priors.predicate_counts[1:]).float()
+        priors = setup.priors  # resampling has corrected part of the imbalance already
+        counts = torch.tensor(priors.predicate_counts if priors.sampled_counts is None else priors.sampled_counts)[
+            1:
+        ].float()
         # A predicate that training never saw has no evidence to amplify.
         counts = torch.where(counts > 0, counts, counts.max())
         self.register_buffer("shift", settings.tau * counts.log(), persistent=False)

@@ -7,8 +7,9 @@ from pydantic import Field
 from torch import Tensor
 
 from sgg.settings.sections import Section
-from sgg.trainer.interface.components import Debias, Setup, Trace
+from sgg.trainer.interface.components import Debias, Trace
 from sgg.trainer.interface.graph import Graph
+from sgg.trainer.interface.setup import Setup
 
 
 class Reweighting(Debias):

@@ -2,30 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
-import torch
+import numpy as np
 
 from sgg.cache.index import Index, load_index
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
-from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.keys import KS, metric_names
 from sgg.files.fingerprints import digest
-from sgg.runtime import user_code
+from sgg.runtime.devices import use_fast_paths
+from sgg.settings.sections import Protocol
 from sgg.stats.priors import Priors, load_priors
+from sgg.structures.scenes import Scenes
 from sgg.trainer.data.loader import Loader
 from sgg.trainer.data.schedule import Schedule
-from sgg.trainer.interface.components import Setup
-from sgg.trainer.model.relation_model import RelationModel
+from sgg.trainer.interface.setup import TrainingData
 from sgg.trainer.model.spec import Spec
+from sgg.trainer.model.system import ModelInputs, System, build_system
 from sgg.workspace import Workspace
 
+TRAINING_VERSION = 2
+"""Raised whenever the same settings train other weights, so that no finished cell passes for the new code's."""
+
 _SCALING_IMAGES = 256
-_OWN_SOURCE = digest(*(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
-"""After an upgrade or an edit of a built-in head, no finished cell or checkpoint passes for the new code's."""
 
 
 @dataclass(frozen=True)
@@ -37,68 +38,85 @@ class Job:
     index: Index | None
     """Of the task's boxes."""
     priors: Priors
-    code: dict[str, str]
-    """The digests of the user's own classes."""
 
     @classmethod
     def of(cls, workspace: Workspace, priors: Priors | None = None, prepared: Prepared | None = None) -> "Job":
-        spec = Spec.of(workspace.settings.train, workspace.folder)
-        spec.check_features(workspace.settings)
-        code = user_code.fingerprints((chosen.name for chosen in spec.components), workspace.folder)
+        spec = Spec.of(workspace.settings.train, workspace.source)
+        spec.check_features(workspace.settings.extract)
+        workspace = replace(workspace, sources={**workspace.sources, **spec.sources})  # later edits must not reach it
         prepared = prepared or load_prepared(workspace)
         annotated = load_index(workspace, prepared)
-        index = load_index(workspace, prepared, "detected") if spec.train.task == "sgdet" else annotated
-        priors = priors or load_priors(workspace, prepared, annotated)
-        job = cls(workspace, spec, prepared, annotated, index, priors, code)
-        job.validator()
-        if not len(job.schedule.images):
-            raise UserError("no training image has a relation and a cached pair; see `sgg inspect`")
+        index = annotated if spec.train.task.gives_boxes else load_index(workspace, prepared, "detected")
+        job = cls(workspace, spec, prepared, annotated, index, priors or load_priors(workspace, prepared, annotated))
+        job.selection()
         return job
 
     def varied(self, overrides: Mapping[str, Any]) -> "Job":
-        """With other training settings, for the same task and the same classes of the user's."""
+        """With other training settings, for the same task."""
         workspace = self.workspace.override(overrides)
-        return replace(self, workspace=workspace, spec=Spec.of(workspace.settings.train, workspace.folder))
+        return replace(self, workspace=workspace, spec=Spec.of(workspace.settings.train, workspace.source))
 
     @cached_property
     def fingerprint(self) -> str:
         """Equal for jobs that train the same weights."""
         training = self.spec.for_training()
-        code = [self.code.get(chosen.name) for chosen in training.components]
+        code = {name: source.digest for name, source in training.sources.items()}
         inputs = self.prepared.digest, self.index and self.index.digest, self.priors.digest
-        return digest(_OWN_SOURCE, training.train.model_dump(), code, *inputs)
+        files, fast_paths = self.workspace.data_digests(training.files), self.workspace.settings.fast_paths
+        return digest(TRAINING_VERSION, training.train.model_dump(), code, files, fast_paths, *inputs)
 
     @cached_property
     def loader(self) -> Loader:
-        return Loader(self.prepared.scenes, self.index, self.spec.train, self.spec.train.task == "sgdet")
+        return Loader(self.prepared.scenes, self.index, self.spec.train)
+
+    @cached_property
+    def data(self) -> TrainingData:
+        images = self.prepared.scenes.images("train")
+        return TrainingData(self.prepared.scenes.take(images), images, self.priors, self.workspace.home)
 
     @cached_property
     def schedule(self) -> Schedule:
-        scenes = self.prepared.scenes
+        scenes = self._relabelled()
         images = scenes.related_images("train")
         if self.loader.reader:
             images = images[self.loader.reader.counts(images, "pairs") > 0]
-        return Schedule(scenes, images, self.spec)
+        if not len(images):
+            raise UserError("no training image has a relation and a cached pair; see `sgg inspect`")
+        resample = next((partial(own.type.resample, own.settings) for own in self.spec.with_hook("resample")), None)
+        return Schedule(scenes, images, self.spec.train, resample)
 
-    def build_model(self) -> RelationModel:
-        torch.manual_seed(self.spec.train.seed)
-        spec, shape = self.spec.for_training(), self.index.info.shape if self.index else None
-        priors = self.schedule.as_sampled(self.priors)
-        model = RelationModel(spec, Setup(spec.train, priors, shape, self.schedule.epoch_steps))
-        if model.scaling:
-            model.scaling.fit(item.batch for item in self.loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
-        return model
+    def _relabelled(self) -> Scenes:
+        for own in self.spec.with_hook("relabel"):
+            if (relations := own.type.relabel(own.settings, self.data)) is not None:
+                return self.prepared.scenes.with_relations(self.data.image_ids, relations, f"{own.name}.relabel")
+        return self.prepared.scenes
 
-    def validator(self) -> tuple[Evaluator, str]:
-        """An evaluator of the validation split, and its key for `train.select`."""
+    @cached_property
+    def inputs(self) -> ModelInputs:
+        schedule = self.schedule
+        as_annotated = schedule.resampling is None and schedule.scenes is self.prepared.scenes
+        statistics = {
+            own.key: {name: np.asarray(values) for name, values in own.type.statistics(own.settings, self.data).items()}
+            for own in self.spec.with_hook("statistics")
+        }
+        priors = self.priors if as_annotated else schedule.as_sampled(self.priors)
+        return ModelInputs(priors, self.index.info.shape if self.index else None, schedule.epoch_steps, statistics)
+
+    def build_system(self) -> System:
+        system = build_system(self.spec.for_training(), self.inputs, self.workspace.home)
+        use_fast_paths(system, self.workspace.settings.fast_paths)
+        if standardisers := system.model.standardisers:
+            standardisers.fit(self.loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
+        return system
+
+    def selection(self) -> tuple[Protocol, list[int], str]:
+        """The protocol, the Ks and the key that give `train.select`."""
         train = self.spec.train
         prefix, _, key = train.select.rpartition("/")
         if prefix not in ("", "vg", "vrd"):
             raise UserError(f"train.select is {train.select}; only vrd/ may come before the metric")
-        k = key.rpartition("@")[2]
-        ks = sorted({*KS, int(k)}) if k.isdecimal() and int(k) else KS
-        evaluator = Evaluator(self.prepared.scenes, "val", train.task, "vrd" if prefix == "vrd" else "vg", ks)
-        names = metric_names(train.task, "vrd" if prefix == "vrd" else "vg", ks, ())
-        if key not in names:
+        protocol, k = cast(Protocol, prefix or "vg"), key.rpartition("@")[2]
+        ks = sorted({*KS, int(k)}) if k.isdecimal() and int(k) else list(KS)
+        if key not in (names := metric_names(train.task, protocol, ks)):
             raise UserError(f"train.select: {train.task} has no metric {key!r}; {suggestion(key, names)}")
-        return evaluator, key
+        return protocol, ks, key

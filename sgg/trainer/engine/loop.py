@@ -15,13 +15,14 @@ from torch import Tensor
 
 from sgg.console import progress, say
 from sgg.errors import UserError
+from sgg.evaluation.evaluator import Evaluator
 from sgg.files.atomic import replacing
 from sgg.trainer.data.batch import Batch
 from sgg.trainer.data.loader import Loader, prefetched
 from sgg.trainer.engine.inference import pair_vectors, predict_images, store_means
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.step import GRADIENT, Stepper
-from sgg.trainer.model.relation_model import RelationModel
+from sgg.trainer.model.system import System
 
 _MEAN_IMAGES = 1024
 _GPU_STEPS_BETWEEN_CHECKS = 32
@@ -37,24 +38,24 @@ class History:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
 
-def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -> tuple[RelationModel, History]:
+def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -> tuple[System, History]:
     """The model of the best epoch. Training resumes from `checkpoint` if that is this job's."""
-    model, schedule = job.build_model().to(device), job.schedule
-    stepper = Stepper(model, job.spec.for_training(), device) if list(model.parameters()) else None
-    history = _resume(job, model, stepper, checkpoint) if stepper else History()
+    system, schedule = job.build_system().to(device), job.schedule
+    stepper = Stepper(system, job.spec.for_training(), device) if list(system.parameters()) else None
+    history = _resume(job, system, stepper, checkpoint) if stepper else History()
     epochs = schedule.epochs if stepper else 1
     for epoch in range(len(history.curves), epochs):
         start = time.perf_counter()
-        losses = _train_epoch(job, model, stepper, epoch) if stepper else {}
+        losses = _train_epoch(job, system, stepper, epoch) if stepper else {}
         seconds = time.perf_counter() - start
-        metrics, score = _validate(job, model)
+        metrics, score = _validate(job, system)
         steps = schedule.steps_of(epoch).stop if stepper else 0
         history.curves.append({"epoch": epoch + 1, "step": steps, "seconds": round(seconds, 3), **losses, **metrics})
         if score is None or score >= history.best_score:  # with nothing to validate on, the last epoch stands
             history.best_epoch, history.best_score = epoch + 1, -1.0 if score is None else score
-            history.best_weights = {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+            history.best_weights = {name: value.to("cpu", copy=True) for name, value in system.state_dict().items()}
         if stepper and epoch + 1 < epochs:
-            _save(job, model, stepper, history, checkpoint)
+            _save(job, system, stepper, history, checkpoint)
         if stepper and not quiet:
             rate = min(len(schedule.steps_of(epoch)) * job.spec.train.batch_size, len(schedule.images)) / seconds
             shown = "nothing to measure" if score is None else f"{score:.2f}"
@@ -62,40 +63,40 @@ def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -
                 f"Epoch {epoch + 1}/{epochs}: loss {losses['loss']:.4f}, "
                 f"validation {job.spec.train.select} {shown}, {rate:,.0f} images/s"
             )
-    model.load_state_dict(history.best_weights)
-    store_means(model, job.loader, schedule.spread(_MEAN_IMAGES))
-    return model, history
+    system.load_state_dict(history.best_weights)
+    store_means(system, job.loader, schedule.spread(_MEAN_IMAGES))
+    return system, history
 
 
-def _train_epoch(job: Job, model: RelationModel, stepper: Stepper, epoch: int) -> dict[str, float]:
+def _train_epoch(job: Job, system: System, stepper: Stepper, epoch: int) -> dict[str, float]:
     schedule, on_gpu = job.schedule, stepper.device.type == "cuda"
     steps, batch_size = schedule.steps_of(epoch), job.spec.train.batch_size
-    probe = partial(pair_vectors, model, Loader(job.prepared.scenes, job.annotated, job.spec.train, detected=False))
+    probe = partial(pair_vectors, system, Loader(job.prepared.scenes, job.annotated, job.spec.train, "annotated"))
 
     def build(step: int) -> Batch:
         batch = job.loader.training_batch(schedule, step, stepper.pad)
         return batch.map(Tensor.pin_memory) if on_gpu else batch
 
     torch.manual_seed(schedule.torch_seed(epoch))
-    model.train()
+    system.train()
     totals, unchecked = np.zeros(1), []
     images = min(len(steps) * batch_size, len(schedule.images))
     with progress(f"Epoch {epoch + 1}/{schedule.epochs}", images, keep=False) as advance:
         for step, batch in zip(steps, prefetched(build, steps), strict=True):
-            for module in model.added:
+            for module in system.model.added:
                 module.before_step(step, probe)
             unchecked.append(stepper(batch, schedule.learning_rate(step)))
             if not on_gpu or len(unchecked) == _GPU_STEPS_BETWEEN_CHECKS or step == steps[-1]:
                 totals = totals + _checked(unchecked, stepper.names, step).sum(0)
                 unchecked.clear()
-            advance(len(batch.layout.slots))
+            advance(len(batch.layout.image_ids))
     means = dict(zip(stepper.names, (totals / len(steps)).tolist(), strict=True))
     norm = means.pop(GRADIENT)
     return {"loss": sum(means.values()), **{f"loss_{name}": mean for name, mean in means.items()}, GRADIENT: norm}
 
 
-def _checked(figures: list[Tensor], names: list[str], last_step: int) -> np.ndarray:
-    values = torch.stack(figures).cpu().numpy().astype(np.float64)
+def _checked(losses: list[Tensor], names: list[str], last_step: int) -> np.ndarray:
+    values = torch.stack(losses).cpu().numpy().astype(np.float64)
     for row, column in np.argwhere(~np.isfinite(values)):
         term = "gradient" if names[column] == GRADIENT else f"{names[column]} loss"
         raise UserError(
@@ -105,18 +106,23 @@ def _checked(figures: list[Tensor], names: list[str], last_step: int) -> np.ndar
     return values
 
 
-def _validate(job: Job, model: RelationModel) -> tuple[dict[str, float | None], float | None]:
-    evaluator, key = job.validator()
-    for image, prediction in predict_images(model, job.loader, job.loader.by_size(job.prepared.scenes.images("val"))):
-        evaluator.add(image, prediction)
-    metrics = evaluator.results().metrics()
-    return {name: metrics[name] for name in ("R@50", "mR@50", key)}, metrics[key]
+def _validate(job: Job, system: System) -> tuple[dict[str, float | None], float | None]:
+    """The columns of `curves.csv`, and the value of `train.select`. A name with no protocol is as in `sgg eval`."""
+    scenes, (protocol, ks, key) = job.prepared.scenes, job.selection()
+    evaluators = {own: Evaluator(scenes, "val", job.spec.train.task, own, ks) for own in ("vg", protocol)}
+    for image, prediction in predict_images(system, job.loader, job.loader.by_size(scenes.images("val"))):
+        for evaluator in evaluators.values():
+            evaluator.add(image, prediction)
+    results = {own: evaluator.results() for own, evaluator in evaluators.items()}
+    score = results[protocol].metric(key)
+    columns = {name: results["vg"].metric(name) for name in ("R@50", "mR@50")}
+    return columns | {job.spec.train.select.removeprefix("vg/"): score}, score
 
 
-def _save(job: Job, model: RelationModel, stepper: Stepper, history: History, path: Path) -> None:
+def _save(job: Job, system: System, stepper: Stepper, history: History, path: Path) -> None:
     state = {
         "fingerprint": job.fingerprint,
-        "model": model.state_dict(),
+        "model": system.state_dict(),
         "optimizer": stepper.optimizer.state_dict()["state"],
         "history": vars(history),
     }
@@ -126,13 +132,13 @@ def _save(job: Job, model: RelationModel, stepper: Stepper, history: History, pa
         temporary.write_bytes(data.getbuffer())
 
 
-def _resume(job: Job, model: RelationModel, stepper: Stepper, path: Path) -> History:
+def _resume(job: Job, system: System, stepper: Stepper, path: Path) -> History:
     state = {}
     with suppress(FileNotFoundError, RuntimeError, EOFError, UnpicklingError):  # a lost checkpoint only costs time
         state = torch.load(path, map_location="cpu", weights_only=True)
     if state.get("fingerprint") != job.fingerprint:
         return History()
-    model.load_state_dict(state["model"])
+    system.load_state_dict(state["model"])
     stepper.restore(state["optimizer"])
     say(f"Resuming after epoch {len(state['history']['curves'])}")
     return History(**state["history"])

@@ -9,8 +9,8 @@ from torch import Tensor
 from sgg.errors import UserError, suggestion
 from sgg.runtime.devices import has_bfloat16
 from sgg.trainer.data.batch import Batch
-from sgg.trainer.model.relation_model import RelationModel
 from sgg.trainer.model.spec import Spec
+from sgg.trainer.model.system import System
 
 GRADIENT = "gradient_norm"
 
@@ -19,18 +19,18 @@ GRADIENT = "gradient_norm"
 class _Captured:
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
-    figures: Tensor
+    values: Tensor
 
 
 class Stepper:
-    def __init__(self, model: RelationModel, spec: Spec, device: torch.device) -> None:
-        self.model, self.settings, self.device = model, spec.train, device
+    def __init__(self, system: System, spec: Spec, device: torch.device) -> None:
+        self.system, self.settings, self.device = system, spec.train, device
         self.loss_weights = spec.loss_weights
         self.names: list[str] = []
-        """Of the figures that a step returns: each weighted loss, then the gradient's norm."""
-        self.pad = device.type if all(chosen.type.allows_padding for chosen in spec.components) else None
+        """Of the values that a step returns: each weighted loss, then the gradient's norm."""
+        self.pad = device.type if all(own.type.allows_padding for own in spec.components) else None
         self._mixed = self.settings.precision == "auto" and has_bfloat16(device)
-        self._parameters = list(model.parameters())
+        self._parameters = list(system.parameters())
         self._rate = torch.zeros((), device=device)
         groups = [
             {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": self.settings.weight_decay},
@@ -41,7 +41,7 @@ class Stepper:
             if self.settings.optimizer == "adamw"
             else torch.optim.SGD(groups, self._rate, momentum=0.9, fused=True)
         )
-        self._captured: dict[tuple[torch.Size, ...], _Captured | None] = {}
+        self._captured: dict[tuple[Any, ...], _Captured | None] = {}
         self._pool = torch.cuda.graph_pool_handle() if self.pad == "cuda" else None
 
     def restore(self, state: dict[int, Any]) -> None:
@@ -55,7 +55,7 @@ class Stepper:
         self._rate.fill_(learning_rate)
         if self.pad != "cuda":
             return self._step(batch.to(self.device))
-        shapes = tuple(tensor.shape for tensor in batch.tensors())
+        shapes = (batch.layout.most_pairs, *(tensor.shape for tensor in batch.tensors()))
         if shapes not in self._captured:  # the first step of a shape warms up what cannot be captured
             self._captured[shapes] = None
             return self._step(batch.to(self.device))
@@ -63,18 +63,18 @@ class Stepper:
         for static, tensor in zip(captured.inputs, batch.tensors(), strict=True):
             static.copy_(tensor, non_blocking=True)
         captured.graph.replay()
-        return captured.figures.clone()
+        return captured.values.clone()
 
     def _capture(self, batch: Batch) -> _Captured:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._pool, capture_error_mode="thread_local"):  # the loader keeps pinning
-            figures = self._step(batch)
-        return _Captured(graph, batch.tensors(), figures)
+            values = self._step(batch)
+        return _Captured(graph, batch.tensors(), values)
 
     def _step(self, batch: Batch) -> Tensor:
         # With the cache, a layer first used without gradients would get none later in the step.
         with torch.autocast(self.device.type, torch.bfloat16, self._mixed, cache_enabled=False):
-            losses = self.model(batch).losses
+            losses = self.system.losses(batch)
         self._check_names(list(losses))
         weighted = torch.stack([losses[name].float() * self.loss_weights.get(name, 1.0) for name in self.names[:-1]])
         weighted.sum().backward()

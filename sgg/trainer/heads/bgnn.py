@@ -1,22 +1,18 @@
 """Li et al. 2021, "Bipartite Graph Network with Adaptive Message Passing for Unbiased Scene Graph Generation"."""
 
-from collections.abc import Callable
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.settings.sections import Count, Section, Share
-from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph, Targets
-from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear, PairLinear
 from sgg.trainer.layers.spatial import BoxEmbedding, box_encoding
 
 _LEAST_CONFIDENCE = 0.06
 _LEAST_OBJECT_SCORE = 0.03
-
-Exchange = Callable[[Tensor], tuple[Tensor, Tensor]]
-"""What is left of a step once the confidences are known: from [pairs, 1] of them to the new nodes and edges."""
 
 
 class Confidence(nn.Module):
@@ -25,19 +21,19 @@ class Confidence(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         width = setup.width
-        self.words, self.box = setup.label_table(), BoxEmbedding()
-        self.visual = nn.Linear(width, width)
-        self.ends = PairLinear(self.words.embedding_dim + BoxEmbedding.WIDTH, width)
+        self.embedding, self.box = setup.label_table(), BoxEmbedding()
+        self.visual = Linear(width, width)
+        self.subject_object = PairLinear(self.embedding.embedding_dim + BoxEmbedding.WIDTH, width)
         self.predicates = nn.Sequential(
-            *(nn.LayerNorm(2 * width), nn.ReLU(True), nn.Linear(2 * width, width)),
-            *(nn.LayerNorm(width), nn.ReLU(True), nn.Linear(width, setup.predicates - 1)),
+            *(nn.LayerNorm(2 * width), nn.ReLU(True), Linear(2 * width, width)),
+            *(nn.LayerNorm(width), nn.ReLU(True), Linear(width, setup.predicates - 1)),
         )
-        self.related = nn.Linear(setup.predicates - 1, 1)
+        self.related = Linear(setup.predicates - 1, 1)
         nn.init.constant_(self.related.bias, -1.5)  # starts the gate on its slope, where it has a gradient
 
     def forward(self, edges: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
-        own = [self.box(box_encoding(graph.boxes, graph.sizes)), graph.probabilities @ self.words.weight]
-        inputs = [self.visual(edges.detach().relu()), self.ends(torch.cat(own, dim=1).relu(), graph)]
+        own = [self.box(box_encoding(graph.boxes, graph.sizes)), graph.probabilities @ self.embedding.weight]
+        inputs = [self.visual(edges.detach().relu()), self.subject_object(torch.cat(own, dim=1).relu(), graph)]
         predicates = self.predicates(torch.cat(inputs, dim=1))
         return predicates.float(), self.related(predicates).float()
 
@@ -58,7 +54,7 @@ class Gate(nn.Sequential):
     """[pairs, 1]: how much of the source the target takes."""
 
     def __init__(self, width: int) -> None:
-        super().__init__(nn.LayerNorm(2 * width), nn.ReLU(True), nn.Linear(2 * width, width // 4), nn.Sigmoid())
+        super().__init__(nn.LayerNorm(2 * width), nn.ReLU(True), Linear(2 * width, width // 4), nn.Sigmoid())
 
     def forward(self, both: Tensor) -> Tensor:
         return super().forward(both).mean(1, keepdim=True)
@@ -67,7 +63,7 @@ class Gate(nn.Sequential):
 class Update(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.message, self.own = nn.Linear(width, width), nn.Linear(width, width, bias=False)
+        self.message, self.own = Linear(width, width), Linear(width, width, bias=False)
 
     def forward(self, message: Tensor, state: Tensor) -> Tensor:
         return self.message(message.relu()) + self.own(state.relu())
@@ -83,26 +79,22 @@ class Step(nn.Module):
         self.node_gates = nn.ModuleList(Gate(width) for _ in range(2 * updates_nodes))
         self.node_update = Update(width) if updates_nodes else None
 
-    def forward(self, nodes: Tensor, edges: Tensor, trusted: Tensor, graph: Graph) -> Exchange:
-        to_edges, gates = [], []
-        for role, ends in enumerate((graph.subjects, graph.objects)):
-            at_ends = nodes.index_select(0, ends)
-            both = torch.cat([at_ends, edges], dim=1)
-            to_edges.append(self.edge_gates[role](both) / 2 * at_ends)
-            if self.node_update:
-                gates.append(self.node_gates[role](both))
-        updated = torch.addcmul(edges, trusted, self.edge_update(to_edges[0] + to_edges[1], edges))
-
-        def weighed(gamma: Tensor) -> tuple[Tensor, Tensor]:
-            if self.node_update is None:
-                return nodes, updated
-            to_nodes = []
-            for ends, gate in zip((graph.subjects, graph.objects), gates, strict=True):
-                speakers = graph.sum_at(ends, gamma > 1e-4).clamp(min=1)
-                to_nodes.append(graph.sum_at(ends, (gamma * gate).to(edges.dtype) * edges) / (2 * speakers))
-            return nodes + self.node_update(to_nodes[0] + to_nodes[1], nodes), updated
-
-        return weighed
+    def forward(
+        self, nodes: Tensor, edges: Tensor, gamma: Tensor, trusted: Tensor, graph: Graph
+    ) -> tuple[Tensor, Tensor]:
+        """`gamma` is [pairs, 1] confidences. `trusted` is 1 for the edges that may change, and 0 for the others."""
+        edge_messages, node_messages = [], []
+        for role, index in enumerate((graph.subjects, graph.objects)):
+            neighbours = nodes.index_select(0, index)
+            both = torch.cat([neighbours, edges], dim=1)
+            edge_messages.append(self.edge_gates[role](both) / 2 * neighbours)
+            if self.node_update:  # a node averages over its confident edges of each role
+                weights = (gamma * self.node_gates[role](both)).to(edges.dtype)
+                degree = graph.sum_at(index, gamma > 1e-4).clamp(min=1)
+                node_messages.append(graph.sum_at(index, weights * edges) / (2 * degree))
+        if self.node_update:
+            nodes = nodes + self.node_update(torch.add(*node_messages), nodes)
+        return nodes, edges + trusted * self.edge_update(torch.add(*edge_messages), edges)
 
 
 class Bgnn(Head):
@@ -122,7 +114,7 @@ class Bgnn(Head):
         super().__init__(settings, setup)
         width = setup.width
         self.warmup = int(settings.warmup * setup.epoch_steps)
-        self.node_input, self.edge_input = nn.Linear(width, width), nn.Linear(width, width)
+        self.node_input, self.edge_input = Linear(width, width), Linear(width, width)
         self.confidences = nn.ModuleList(Confidence(setup) for _ in range(settings.rounds))
         self.steps = nn.ModuleList(Step(width, step < settings.steps - 1) for step in range(settings.steps))
         self.slope = nn.Parameter(torch.tensor(3.12))
@@ -132,10 +124,7 @@ class Bgnn(Head):
         trusted = graph.at_subjects(sure) & graph.at_objects(sure)
         if graph.targets is not None:
             trusted = trusted & (graph.targets.step >= self.warmup)
-        nodes, edges = self.node_input(objects).relu(), self.edge_input(pairs).relu()
-        trusted = trusted.to(edges.dtype)
-        first, *later = self.steps
-        start: Exchange = first(nodes, edges, trusted, graph)  # every round starts from the same states
+        start = self.node_input(objects).relu(), self.edge_input(pairs).relu()
         edges, losses = pairs, []
         for confidence in self.confidences:
             predicates, related = confidence(edges, graph)
@@ -144,7 +133,7 @@ class Bgnn(Head):
             gamma = (self.slope * (related.sigmoid() - _LEAST_CONFIDENCE)).clamp(0, 1)
             # The next round detaches these edges, so only the last round needs a gradient.
             with torch.set_grad_enabled(torch.is_grad_enabled() and confidence is self.confidences[-1]):
-                nodes, edges = start(gamma)
-                for step in later:
-                    nodes, edges = step(nodes, edges, trusted, graph)(gamma)
+                nodes, edges = start
+                for step in self.steps:
+                    nodes, edges = step(nodes, edges, gamma, trusted.to(edges.dtype), graph)
         return HeadOutput(edges, {"confidence": torch.stack(losses).sum()} if losses else {})

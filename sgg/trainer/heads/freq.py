@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from sgg.settings.sections import Section
-from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
+from sgg.trainer.interface.setup import Setup
 
 
 class Freq(Head):

@@ -7,14 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.settings.sections import Count, Section, TrainSettings
-from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
-from sgg.trainer.layers.attention import attend, check_heads
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.attention import Attention, check_heads
+from sgg.trainer.layers.linear import Linear
 from sgg.trainer.layers.spatial import BOX_ENCODING, box_encoding
 
 
 def _mlp(inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, width), nn.ReLU(True), nn.Linear(width, width))
+    return nn.Sequential(Linear(inputs, width), nn.ReLU(True), Linear(width, width))
 
 
 class RelationProposals(nn.Module):
@@ -28,43 +30,43 @@ class RelationProposals(nn.Module):
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         """[pairs] logits, and whether each pair is among its image's best."""
-        numbers = box_encoding(graph.boxes, graph.sizes)
+        encoding = box_encoding(graph.boxes, graph.sizes)
         subjects, objects = (
-            graph.by_image(torch.cat([by_class(graph.probabilities), by_box(numbers)], dim=1))
+            graph.by_image(torch.cat([by_class(graph.probabilities), by_box(encoding)], dim=1))
             for by_class, by_box in zip(self.from_class, self.from_box, strict=True)
         )
-        slots = graph.slots.shape[1]
+        most = graph.filled.shape[1]
         dense = (subjects @ objects.transpose(1, 2)).float().flatten()
-        cells = graph.at_subjects(graph.slot_of) * slots + graph.at_objects(graph.slot_of) % slots
+        cells = graph.at_subjects(graph.padded_index) * most + graph.at_objects(graph.padded_index) % most
         logits = dense.index_select(0, cells)
         real = graph.subjects != graph.objects
         offered = torch.full_like(dense, -math.inf).scatter_reduce(
             0, cells, logits.detach().masked_fill(~real, -math.inf), "amax"
         )
-        least = offered.view(-1, slots * slots).topk(min(self.kept, slots * slots)).values[:, -1]
+        least = offered.view(-1, most * most).topk(min(self.kept, most * most)).values[:, -1]
         return logits, logits >= least[graph.at_subjects(graph.image_of)]
 
 
 class EdgeAttention(nn.Module):
-    """What a node hears from its edges of one role, with the node as the query."""
+    """A node's message from its edges of one role, with the node as the query."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key = nn.Linear(width, width), nn.Linear(width, width, bias=False)
-        self.value = nn.Linear(width, width)
+        self.query, self.key = Linear(width, width), Linear(width, width, bias=False)
+        self.value = Linear(width, width)
 
-    def forward(self, nodes: Tensor, edges: Tensor, ends: Tensor, kept: Tensor | None, graph: Graph) -> Tensor:
-        products = (self.query(nodes).index_select(0, ends) * self.key(edges)).unflatten(1, (self.heads, -1))
+    def forward(self, nodes: Tensor, edges: Tensor, index: Tensor, kept: Tensor | None, graph: Graph) -> Tensor:
+        products = (self.query(nodes).index_select(0, index) * self.key(edges)).unflatten(1, (self.heads, -1))
         scores = products.sum(2).float() / math.sqrt(products.shape[2])
         if kept is not None:
             scores = scores.masked_fill(~kept[:, None], -math.inf)
         largest = scores.new_full((len(nodes), self.heads), -1e30)
-        largest.scatter_reduce_(0, ends[:, None].expand_as(scores), scores.detach(), "amax")
-        weights = (scores - largest.index_select(0, ends)).exp()
-        weights = weights / graph.sum_at(ends, weights).clamp(min=1).index_select(0, ends)
+        largest.scatter_reduce_(0, index[:, None].expand_as(scores), scores.detach(), "amax")
+        weights = (scores - largest.index_select(0, index)).exp()
+        weights = weights / graph.sum_at(index, weights).clamp(min=1).index_select(0, index)
         values = self.value(edges).relu_().unflatten(1, (self.heads, -1))
-        return graph.sum_at(ends, (values * weights.to(values.dtype)[..., None]).flatten(1))
+        return graph.sum_at(index, (values * weights.to(values.dtype)[..., None]).flatten(1))
 
 
 class GraphRcnn(Head):
@@ -90,14 +92,14 @@ class GraphRcnn(Head):
         width, self.steps, self.heads = setup.width, settings.steps, settings.heads
         self.proposals = RelationProposals(setup.classes, settings.proposals) if settings.proposals else None
         self.node_input, self.edge_input = _mlp(width, width), _mlp(width, width)
-        self.among_nodes = nn.Linear(width, 3 * width)
+        self.among_nodes, self.attend = Linear(width, 3 * width), Attention(self.heads)
         self.to_subject, self.to_object = EdgeAttention(width, self.heads), EdgeAttention(width, self.heads)
-        self.from_subject, self.from_object = nn.Linear(width, width), nn.Linear(width, width)
-        self.label = nn.Linear(width, setup.classes) if setup.learns_labels else None
+        self.from_subject, self.from_object = Linear(width, width), Linear(width, width)
+        self.label = Linear(width, setup.classes) if setup.learns_labels else None
 
     def _node_message(self, nodes: Tensor, edges: Tensor, kept: Tensor | None, graph: Graph) -> Tensor:
         query, key, value = self.among_nodes(nodes).chunk(3, dim=1)
-        message = attend(torch.cat([query, key, value.relu()], dim=1), graph, self.heads)
+        message = self.attend(torch.cat([query, key, value.relu()], dim=1), graph)
         message = message + self.to_subject(nodes, edges, graph.subjects, kept, graph)
         return (message + self.to_object(nodes, edges, graph.objects, kept, graph)) / 3
 

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from sgg.settings.sections import Count, Dropout, Section
-from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
-from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear, PairLinear
 from sgg.trainer.layers.recurrence import BiLstm
 
 
@@ -16,26 +17,27 @@ class LabelDecoder(nn.Module):
     def __init__(self, setup: Setup, dropout: float) -> None:
         super().__init__()
         width = setup.width
-        self.words = setup.label_table()  # the background's row starts the sequence
-        self.from_object = nn.Linear(2 * width, 6 * width)
-        self.from_word = nn.Linear(self.words.embedding_dim, 6 * width, bias=False)
-        self.from_state = nn.Linear(width, 5 * width, bias=False)
+        self.embedding = setup.label_table()  # the background's row starts the sequence
+        self.from_object = Linear(2 * width, 6 * width)
+        self.from_word = Linear(self.embedding.embedding_dim, 6 * width, bias=False)
+        self.from_state = Linear(width, 5 * width, bias=False)
         self.dropout = nn.Dropout(dropout)
-        self.label = nn.Linear(width, setup.classes)
+        self.label = Linear(width, setup.classes)
 
     def forward(self, rows: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
         """[objects, 2 * width] to logits and the labels that were fed back."""
-        inputs, words = graph.by_image(self.from_object(rows)), self.from_word(self.words.weight)
+        inputs, from_label = graph.by_image(self.from_object(rows)), self.from_word(self.embedding.weight)
         annotated = None if graph.targets is None else graph.by_image(graph.targets.labels)
         state = cell = inputs.new_zeros(len(inputs), self.label.in_features)
         mask = self.dropout(torch.ones_like(state))  # one for the whole sequence
-        label = torch.zeros_like(graph.slots[:, 0])
+        label = torch.zeros_like(graph.padded_rows[:, 0])
         logits, labels = [], []
         for position, own in enumerate(inputs.unbind(1)):
-            gates, path = (own + words.index_select(0, label)).split([5 * state.shape[1], state.shape[1]], dim=1)
-            enter, forget, leave, highway, candidate = (gates + self.from_state(state)).chunk(5, dim=1)
-            cell = forget.sigmoid() * cell + enter.sigmoid() * candidate.tanh()
-            state = torch.lerp(path, leave.sigmoid() * cell.tanh(), highway.sigmoid()) * mask
+            gates, path = (own + from_label.index_select(0, label)).split([5 * state.shape[1], state.shape[1]], dim=1)
+            gates = gates + self.from_state(state)
+            input_gate, forget_gate, output_gate, highway, candidate = gates.chunk(5, dim=1)
+            cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+            state = torch.lerp(path, output_gate.sigmoid() * cell.tanh(), highway.sigmoid()) * mask
             logits.append(self.label(state))
             label = logits[-1][:, 1:].argmax(1) + 1
             if annotated is not None:
@@ -62,16 +64,16 @@ class Motifs(Head):
         width = setup.width
         self.object_context = BiLstm(width, settings.object_layers)
         self.decoder = LabelDecoder(setup, settings.dropout) if setup.learns_labels else None
-        self.words = setup.label_table()
-        self.edge_input = nn.Linear(2 * width + self.words.embedding_dim, width)
+        self.embedding = setup.label_table()
+        self.edge_input = Linear(2 * width + self.embedding.embedding_dim, width)
         self.edge_context = BiLstm(width, settings.edge_layers)
         self.norm = nn.LayerNorm(width)
-        self.ends = PairLinear(width, width)
+        self.subject_object = PairLinear(width, width)
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         context = torch.cat([objects, self.object_context(objects, graph)], dim=1)
         logits, labels = self.decoder(context, graph) if self.decoder else (None, graph.labels)
         if logits is not None and graph.targets is None:
             labels = graph.decide(logits)
-        edges = self.edge_context(self.edge_input(torch.cat([context, self.words(labels)], dim=1)), graph)
-        return HeadOutput(self.ends(self.norm(edges), graph) * pairs, object_logits=logits, labels=labels)
+        edges = self.edge_context(self.edge_input(torch.cat([context, self.embedding(labels)], dim=1)), graph)
+        return HeadOutput(self.subject_object(self.norm(edges), graph) * pairs, object_logits=logits, labels=labels)

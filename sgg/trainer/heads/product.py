@@ -4,9 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from sgg.settings.sections import Count, Section
-from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
-from sgg.trainer.layers.spatial import area, corners_within
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear
+from sgg.trainer.layers.spatial import corners_within, pixels
 
 
 class Product(Head):
@@ -20,17 +22,19 @@ class Product(Head):
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        self.subject = nn.Linear(setup.width, setup.width)
-        self.object = nn.Linear(setup.width, setup.width)
+        self.subject = Linear(setup.width, setup.width)
+        self.object = Linear(setup.width, setup.width)
         for role in (self.subject, self.object):
             nn.init.ones_(role.bias)  # a product of factors near zero would pass no gradient
         self.norm = nn.LayerNorm(setup.width)  # or the product soon saturates its tanh
-        self.spatial = nn.Sequential(nn.Linear(5, settings.spatial_width), nn.ReLU(True))
+        self.spatial = nn.Sequential(Linear(5, settings.spatial_width), nn.ReLU(True))
         self.pair_width = setup.width + settings.spatial_width
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         product = graph.at_subjects(self.subject(objects)) * self.norm(pairs) * graph.at_objects(self.object(objects))
         first, second = graph.at_subjects(graph.boxes), graph.at_objects(graph.boxes)
         # Both ratios are unbounded, so they are compressed.
-        spatial = torch.cat([corners_within(second, first).asinh(), (area(second) / area(first)).log()[:, None]], dim=1)
+        spatial = torch.cat(
+            [corners_within(second, first).asinh(), (pixels(second) / pixels(first)).log()[:, None]], dim=1
+        )
         return HeadOutput(torch.cat([product.tanh(), self.spatial(spatial)], dim=1))

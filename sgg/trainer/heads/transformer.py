@@ -1,13 +1,14 @@
 """The Transformer head of Tang's Scene-Graph-Benchmark: Neural Motifs with attention for its two LSTMs."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sgg.settings.sections import Count, TrainSettings
-from sgg.trainer.interface.components import Head, HeadOutput, Setup
+from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
+from sgg.trainer.interface.setup import Setup
 from sgg.trainer.layers.attention import AttentionSettings, ContextEncoder, check_heads
-from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.layers.linear import Linear, PairLinear
 
 
 class Transformer(Head):
@@ -30,9 +31,9 @@ class Transformer(Head):
         super().__init__(settings, setup)
         width = setup.width
         self.object_context = ContextEncoder(width, settings.object_layers, settings)
-        self.label = nn.Linear(width, setup.classes) if setup.learns_labels else None
-        self.words = setup.label_table()
-        self.edge_input = nn.Linear(2 * width + self.words.embedding_dim, width)
+        self.label = Linear(width, setup.classes) if setup.learns_labels else None
+        self.embedding = setup.label_table()
+        self.edge_input = Linear(2 * width + self.embedding.embedding_dim, width)
         self.edge_context = ContextEncoder(width, settings.edge_layers, settings)
         self.gated = PairLinear(width, width)
         self.direct = PairLinear(width, width)
@@ -41,6 +42,6 @@ class Transformer(Head):
         context = self.object_context(objects, graph)
         logits = self.label(context) if self.label else None
         labels = graph.labels if logits is None else graph.decide(logits)
-        edges = self.edge_context(self.edge_input(torch.cat([objects, context, self.words(labels)], dim=1)), graph)
+        edges = self.edge_context(self.edge_input(torch.cat([objects, context, self.embedding(labels)], dim=1)), graph)
         pairs = torch.addcmul(self.direct(edges, graph), self.gated(edges, graph), pairs)
         return HeadOutput(pairs, object_logits=logits, labels=labels)

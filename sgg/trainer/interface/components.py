@@ -1,73 +1,72 @@
-"""The interface of heads, modules and debiasing methods. The built-in ones use nothing else."""
+"""The interface of heads, modules, debiasing methods and losses. The built-in ones use nothing else."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
-from sgg.cache.features import FeatureShape
+from sgg.errors import UserError
 from sgg.settings.sections import Section, TrainSettings
-from sgg.stats.priors import Priors
-from sgg.trainer.interface.graph import Graph
-
-Shared = TypeVar("Shared", bound=nn.Module)
+from sgg.trainer.interface.graph import Graph, Targets
+from sgg.trainer.interface.setup import Setup, TrainingData
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What a component may know when it is built."""
+class Losses(dict[str, Tensor]):
+    """Named losses. A second one of the same name would silently replace the first, so it is refused."""
 
-    train: TrainSettings
-    priors: Priors
-    """Its marginals count the relations as the sampler gives them."""
-    features: FeatureShape | None
-    """None with no photos."""
-    epoch_steps: int
-    pair_width: int = 0
-    """For modules and debiasing methods: the width of the head's pair vectors."""
-    _shared: dict[Any, Any] = field(default_factory=dict)
+    def __setitem__(self, name: str, loss: Tensor) -> None:
+        if name in self:
+            raise UserError(f"two losses are named {name!r}; give your own another name")
+        super().__setitem__(name, loss)
 
-    @property
-    def width(self) -> int:
-        return self.train.width
-
-    @property
-    def classes(self) -> int:
-        """With the background, as is `predicates`."""
-        return len(self.priors.vocabulary.classes)
-
-    @property
-    def predicates(self) -> int:
-        return len(self.priors.vocabulary.predicates)
-
-    @property
-    def learns_labels(self) -> bool:
-        """Whether a head's object logits would be used."""
-        return self.train.task != "predcls" and self.train.labels == "learned"
-
-    def label_table(self) -> nn.Embedding:
-        """A trainable copy of the label vectors, less the mean that the classes share."""
-        vectors = torch.tensor(self.priors.label_vectors)
-        vectors[1:] -= vectors[1:].mean(0)
-        return nn.Embedding.from_pretrained(vectors, freeze=False)
-
-    def shared(self, build: Callable[["Setup"], Shared]) -> Shared:
-        """The model's one instance of a layer that several components use."""
-        if build not in self._shared:
-            self._shared[build] = build(self)
-        return self._shared[build]
+    def update(self, losses: Mapping[str, Tensor]) -> None:  # type: ignore[override]
+        for name, loss in losses.items():
+            self[name] = loss
 
 
 @dataclass
 class Trace:
     """What one forward pass collects."""
 
-    losses: dict[str, Tensor] = field(default_factory=dict)
+    losses: Losses = field(default_factory=Losses)
     shared: dict[nn.Module, Tensor] = field(default_factory=dict)
     """The results of shared layers, so that each runs once."""
+
+
+@dataclass
+class HeadOutput:
+    pairs: Tensor
+    """[pairs, head.pair_width]; or [pairs, predicates] logits from a head that `classifies`."""
+    losses: dict[str, Tensor] = field(default_factory=dict)
+    object_logits: Tensor | None = None
+    """[objects, classes]. They get a cross-entropy loss and decide the reported labels."""
+    labels: Tensor | None = None
+    """[objects]: the labels that the head has decided on, if it has."""
+    pruned: Tensor | None = None
+    """[pairs] bool: pairs that are reported as unrelated."""
+
+
+@dataclass(frozen=True)
+class ModelOutput:
+    """What the criterion and the post-processor are given. All logits are float32."""
+
+    logits: Tensor
+    """[pairs, predicates]: the final ones."""
+    context_logits: Tensor
+    """[pairs, predicates]: the classifier's, before the frequency bias, the offsets and any debiasing."""
+    bias: Tensor | None
+    """[pairs, predicates]: the frequency bias, if it is on."""
+    pairs: Tensor
+    """[pairs, pair_width]: the vectors that were classified."""
+    object_logits: Tensor | None
+    """[objects, classes]: the head's, or else the object classifier's. None where the task gives the labels."""
+    labels: Tensor | None
+    """[objects]: the labels on which the logits rest, if any do."""
+    pruned: Tensor | None
+    graph: Graph
+    trace: Trace
 
 
 class Component(nn.Module):
@@ -91,18 +90,20 @@ class Component(nn.Module):
         """Fill in the settings whose default follows from `train`, and raise UserError for ones that do not fit."""
         return settings
 
+    @classmethod
+    def files(cls, settings: Any) -> Sequence[str]:
+        """The data files that it reads, from `setup.folder`. A run is stale once one has changed."""
+        return ()
 
-@dataclass
-class HeadOutput:
-    pairs: Tensor
-    """[pairs, head.pair_width]; or [pairs, predicates] logits from a head that `classifies`."""
-    losses: dict[str, Tensor] = field(default_factory=dict)
-    object_logits: Tensor | None = None
-    """[objects, classes]. They get a cross-entropy loss and decide the reported labels."""
-    labels: Tensor | None = None
-    """[objects]: the labels that the head has decided on, if it has."""
-    pruned: Tensor | None = None
-    """[pairs] bool: pairs that are reported as unrelated."""
+    @classmethod
+    def statistics(cls, settings: Any, data: TrainingData) -> Mapping[str, np.ndarray]:
+        """Computed once before training, stored with the run, and handed back as `setup.statistics`."""
+        return {}
+
+    @classmethod
+    def relabel(cls, settings: Any, data: TrainingData) -> np.ndarray | None:
+        """[relations, 4] to train on instead: the image's place in `data.scenes`, subject, object and predicate."""
+        return None
 
 
 class Head(Component):
@@ -111,7 +112,7 @@ class Head(Component):
     learned: ClassVar[bool] = True
     """False for a head that takes no vectors, so that there is no encoder and no predicate loss."""
     classifies: ClassVar[bool] = False
-    """True if it returns predicate logits itself."""
+    """True if `forward` returns predicate logits itself, which leaves modules no pair vectors to refine."""
 
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -120,6 +121,10 @@ class Head(Component):
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         """objects: [objects, width], pairs: [pairs, width]."""
         raise NotImplementedError
+
+    def classify(self, pairs: Tensor, graph: Graph, trace: Trace) -> Tensor:
+        """Override this to replace the linear classifier: [pairs, pair_width] to [pairs, predicates] logits."""
+        return pairs
 
 
 class Module(Component):
@@ -155,7 +160,7 @@ class Resampling(NamedTuple):
 
 
 class Debias(Component):
-    """A remedy for the long tail. Override the hooks that it needs."""
+    """A debiasing method for the long tail. Override the hooks that it needs."""
 
     test_time: ClassVar[bool] = False
     """True if it has no weights and acts only at evaluation, so that `sgg eval` can switch it."""
@@ -173,6 +178,10 @@ class Debias(Component):
         """[pairs]: factors on the predicate loss."""
         return None
 
+    def loss(self, output: ModelOutput) -> Tensor | None:
+        """[pairs]: the predicate loss, in place of `train.loss`."""
+        return None
+
     def effect(self, logits: Tensor, counterfactual: Callable[[], Tensor]) -> Tensor:
         """Before the modules' offsets. `counterfactual` repeats the pass on the training means of all vectors."""
         return logits
@@ -180,3 +189,15 @@ class Debias(Component):
     def adjust(self, logits: Tensor) -> Tensor:
         """The last change to the logits."""
         return logits
+
+
+class Loss(Component):
+    """The predicate loss, and the probabilities that go with it."""
+
+    def forward(self, logits: Tensor, targets: Targets) -> Tensor:
+        """[pairs, predicates] to [pairs]. The criterion weighs the pairs, and averages over those that count."""
+        raise NotImplementedError
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """[pairs, predicates], by which triples are ranked."""
+        return logits.softmax(1)

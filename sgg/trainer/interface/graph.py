@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sgg.structures.boxes import MATCH_IOU
-from sgg.trainer.layers.spatial import iou
+from sgg.structures.boxes import MATCH_IOU, iou
 
 IGNORED = -1
 """The target of a row that no loss may count: padding, or a relation that resampling dropped."""
@@ -17,7 +16,9 @@ class Targets:
     labels: Tensor
     """[objects]: classes; 0 for a detection that matches no annotated box."""
     predicates: Tensor
-    """[pairs]: 0 for an unrelated pair."""
+    """[pairs]: one of the pair's predicates, drawn at random; 0 for an unrelated pair."""
+    all_predicates: Tensor
+    """[pairs, predicates] bool: every one of them, or only the background."""
     present: Tensor
     """[images, classes] float: which classes are annotated in each image."""
     step: Tensor
@@ -43,18 +44,23 @@ class Layout:
     """[pairs]: rows of objects."""
     objects: Tensor
     """[pairs]."""
-    slots: Tensor
+    image_ids: Tensor
+    """[images]: each one's line in `data/scenes.jsonl`, from 0; -1 for an image from elsewhere."""
+    padded_rows: Tensor
     """[images, most objects]: each image's rows of objects, from right to left."""
     filled: Tensor
-    """[images, most objects] bool: the slots that hold an object. They come first."""
-    slot_of: Tensor
-    """[objects]: positions in the flattened `slots`."""
+    """[images, most objects] bool: the padding mask, true where there is an object. Those come first."""
+    padded_index: Tensor
+    """[objects]: positions in the flattened `padded_rows`."""
+    pair_offsets: Tensor
+    """[images + 1]: where each image's pairs start."""
+    most_pairs: int
 
     @property
     def real(self) -> Tensor:
         """[objects] bool: false for padding."""
         rows = torch.arange(len(self.boxes), device=self.boxes.device)
-        return (self.packed(self.slots) == rows) & self.packed(self.filled)
+        return (self.packed(self.padded_rows) == rows) & self.packed(self.filled)
 
     # index_select, because the backward pass of plain indexing is many times slower on a CPU.
     def at_subjects(self, rows: Tensor) -> Tensor:
@@ -64,27 +70,45 @@ class Layout:
     def at_objects(self, rows: Tensor) -> Tensor:
         return rows.index_select(0, self.objects)
 
-    def sum_at(self, ends: Tensor, rows: Tensor) -> Tensor:
-        """[pairs, ...] to [objects, ...]: each object's sum over the pairs whose end (`subjects`, `objects`) it is."""
-        return torch.zeros(len(self.boxes), *rows.shape[1:], device=rows.device).index_add_(0, ends, rows.float())
+    def sum_at(self, index: Tensor, rows: Tensor) -> Tensor:
+        """[pairs, ...] to [objects, ...]: each object's sum over its pairs in `index`: `subjects` or `objects`."""
+        return torch.zeros(len(self.boxes), *rows.shape[1:], device=rows.device).index_add_(0, index, rows.float())
 
     def by_image(self, rows: Tensor) -> Tensor:
-        """[objects, ...] to [images, most objects, ...]. Empty slots hold arbitrary rows."""
-        return rows.index_select(0, self.slots.flatten()).unflatten(0, self.slots.shape)
+        """[objects, ...] to [images, most objects, ...]. The padding holds arbitrary rows."""
+        return rows.index_select(0, self.padded_rows.flatten()).unflatten(0, self.padded_rows.shape)
 
     def packed(self, by_image: Tensor) -> Tensor:
         """The inverse of `by_image`."""
-        return by_image.flatten(0, 1).index_select(0, self.slot_of)
+        return by_image.flatten(0, 1).index_select(0, self.padded_index)
+
+    @property
+    def pairs_filled(self) -> Tensor:
+        """[images, most pairs] bool: the padding mask of `pairs_by_image`."""
+        return torch.arange(self.most_pairs, device=self.boxes.device) < self.pair_offsets.diff()[:, None]
+
+    def pairs_by_image(self, rows: Tensor) -> Tensor:
+        """[pairs, ...] to [images, most pairs, ...]. The padding holds arbitrary rows."""
+        index = self.pair_offsets[:-1, None] + torch.arange(self.most_pairs, device=rows.device)
+        return rows.index_select(0, index.flatten().clamp(max=len(rows) - 1)).unflatten(0, index.shape)
+
+    def packed_pairs(self, by_image: Tensor) -> Tensor:
+        """The inverse of `pairs_by_image`."""
+        images = self.at_subjects(self.image_of)
+        places = torch.arange(len(images), device=images.device) - self.pair_offsets[images]
+        return by_image.flatten(0, 1).index_select(0, images * self.most_pairs + places.clamp(max=self.most_pairs - 1))
 
 
 @dataclass(frozen=True)
 class Graph(Layout):
+    object_logits: Tensor | None
+    """[objects, classes]: the object classifier's, before any context; None in PredCls."""
     probabilities: Tensor
-    """[objects, classes]: the first-pass label probabilities; one-hot in PredCls."""
+    """[objects, classes]: their softmax, detached; one-hot in PredCls."""
     labels: Tensor
     """[objects]: their best class."""
     scenes: Tensor | None
-    """[images, features]: each whole image's cached feature; None with no photos."""
+    """[images, features]: each whole image's cached feature; None with no images."""
     class_boxes: Tensor | None
     """[objects, classes, 4], only when detections are evaluated."""
     targets: Targets | None
@@ -99,20 +123,20 @@ class Graph(Layout):
 
 
 def assign_labels(probabilities: Tensor, class_boxes: Tensor, filled: Tensor) -> Tensor:
-    """[images, slots, classes], [images, slots, classes, 4] and [images, slots] to [images, slots] labels.
+    """[images, objects, classes], [images, objects, classes, 4] and [images, objects] to [images, objects] labels.
 
-    The most confident box takes its class, and bars it for the boxes that overlap it. No box is removed.
+    SGDet's late assignment: the most confident box takes its class, and bars it for those that overlap it.
     """
     scores = probabilities.masked_fill(~filled[..., None], -1)
     scores[..., 0] = -1
     images = torch.arange(len(scores), device=scores.device)
     labels = torch.ones_like(filled, dtype=torch.long)
     for _ in range(scores.shape[1]):
-        best, slot = scores.amax(2).max(1)
-        label = scores[images, slot].argmax(1)
-        labels[images, slot] = torch.where(best >= 0, label, labels[images, slot])
+        best, box = scores.amax(2).max(1)
+        label = scores[images, box].argmax(1)
+        labels[images, box] = torch.where(best >= 0, label, labels[images, box])
         boxes, column = class_boxes[images, :, label], scores[images, :, label]
-        barred = iou(boxes, boxes[images, slot][:, None]) >= MATCH_IOU
+        barred = iou(boxes, boxes[images, box][:, None]) >= MATCH_IOU
         scores[images, :, label] = torch.where(barred, column.clamp(max=0), column)
-        scores[images, slot] = -1
+        scores[images, box] = -1
     return labels

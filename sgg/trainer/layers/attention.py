@@ -3,14 +3,14 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.errors import UserError
+from sgg.runtime.devices import FastPath
 from sgg.settings import sections
 from sgg.settings.sections import Count, Section
 from sgg.trainer.interface.graph import Layout
-from sgg.trainer.layers.dropout import Dropout
+from sgg.trainer.layers.linear import Linear
 
 _MOST_PACKED = 384
 """Objects in a batch up to which attention over all of them, whose cost grows with their square, is the faster."""
@@ -30,27 +30,33 @@ def check_heads(width: int, heads: int, setting: str) -> None:
         raise UserError(f"{setting} is {heads}, which does not divide the width of {width}")
 
 
-def attend(projected: Tensor, graph: Layout, heads: int) -> Tensor:
-    """[objects, 3 * width] queries, keys and values to [objects, width]. An object sees those of its image."""
-    if projected.is_cpu and projected.requires_grad and len(projected) <= _MOST_PACKED:
-        return _attend_packed(projected, graph, heads)
-    query, key, value = graph.by_image(projected).unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
-    visible = graph.filled | ~graph.filled[:, :1]  # an image with no object would give a softmax over nothing
-    if projected.is_cuda:
-        attended = F.scaled_dot_product_attention(query, key, value, visible[:, None, None])
-    else:  # on a CPU, the fused kernel takes several times as long on matrices this small
+class Attention(nn.Module, FastPath):
+    """Multi-head attention among the objects of each image.
+
+    It is written out: on a CPU, torch's fused kernel takes several times as long on matrices this small.
+    """
+
+    def __init__(self, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+
+    def forward(self, projected: Tensor, graph: Layout) -> Tensor:
+        """[objects, 3 * width] queries, keys and values to [objects, width]."""
+        if self.fast and projected.is_cpu and projected.requires_grad and len(projected) <= _MOST_PACKED:
+            return self._packed(projected, graph)
+        query, key, value = graph.by_image(projected).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        visible = graph.filled | ~graph.filled[:, :1]  # an image with no object would give a softmax over nothing
         scores = (query @ key.mT).float() / math.sqrt(key.shape[3])
         attended = scores.masked_fill_(~visible[:, None, None], -math.inf).softmax(3) @ value
-    return graph.packed(attended.transpose(1, 2)).flatten(1)
+        return graph.packed(attended.transpose(1, 2)).flatten(1)
 
-
-def _attend_packed(projected: Tensor, graph: Layout, heads: int) -> Tensor:
-    """One masked matrix for each head. On a CPU it costs a third as much as a tiny one for each head and image."""
-    query, key, value = projected.unflatten(1, (3, heads, -1)).permute(1, 2, 0, 3)
-    visible = (graph.image_of[:, None] == graph.image_of) & graph.real
-    mask = (visible.to(query.dtype) - 1) * 1e30  # finite, since a padded row may see nothing
-    scores = torch.baddbmm(mask, query, key.mT, alpha=1 / math.sqrt(key.shape[2]))
-    return (scores.softmax(2) @ value).transpose(0, 1).flatten(1)
+    def _packed(self, projected: Tensor, graph: Layout) -> Tensor:
+        """One masked matrix for each head, which costs a third as much as a tiny one for each head and image."""
+        query, key, value = projected.unflatten(1, (3, self.heads, -1)).permute(1, 2, 0, 3)
+        visible = (graph.image_of[:, None] == graph.image_of) & graph.real
+        mask = (visible.to(query.dtype) - 1) * 1e30  # finite, since a padded row may see nothing
+        scores = torch.baddbmm(mask, query, key.mT, alpha=1 / math.sqrt(key.shape[2]))
+        return (scores.softmax(2) @ value).transpose(0, 1).flatten(1)
 
 
 class EncoderLayer(nn.Module):
@@ -58,16 +64,16 @@ class EncoderLayer(nn.Module):
 
     def __init__(self, width: int, settings: AttentionSettings) -> None:
         super().__init__()
-        self.heads, self.norm_first = settings.heads, settings.norm_first
-        self.project = nn.Linear(width, 3 * width)
-        self.merge = nn.Linear(width, width)
-        self.feed_forward = nn.Sequential(nn.Linear(width, 4 * width), nn.ReLU(True), nn.Linear(4 * width, width))
+        self.attend, self.norm_first = Attention(settings.heads), settings.norm_first
+        self.project = Linear(width, 3 * width)
+        self.merge = Linear(width, width)
+        self.feed_forward = nn.Sequential(Linear(width, 4 * width), nn.ReLU(True), Linear(4 * width, width))
         self.attention_norm = nn.LayerNorm(width)
         self.feed_forward_norm = nn.LayerNorm(width)
-        self.dropout = Dropout(settings.dropout)
+        self.dropout = nn.Dropout(settings.dropout)
 
     def _attention(self, rows: Tensor, graph: Layout) -> Tensor:
-        return self.dropout(self.merge(attend(self.project(rows), graph, self.heads)))
+        return self.dropout(self.merge(self.attend(self.project(rows), graph)))
 
     def forward(self, rows: Tensor, graph: Layout) -> Tensor:
         if self.norm_first:

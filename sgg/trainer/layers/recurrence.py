@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sgg.runtime.devices import FastPath
 from sgg.trainer.interface.graph import Layout
+from sgg.trainer.layers.linear import Linear
 
 
 class _Recurrence(torch.autograd.Function):
@@ -32,11 +34,11 @@ class _Recurrence(torch.autograd.Function):
             own, cell = gates[:, now], cells[:, now]
             if before is not None:
                 own.addcmul_((states[:, before : before + size] @ weights.mT).view_as(own), scale)
-            enter, forget, candidate, leave = own.sigmoid_().unbind(2)
-            torch.mul(enter, candidate.mul_(2).sub_(1), out=cell)
+            input_gate, forget_gate, candidate, output_gate = own.sigmoid_().unbind(2)
+            torch.mul(input_gate, candidate.mul_(2).sub_(1), out=cell)
             if before is not None:
-                cell.addcmul_(forget, cells[:, before : before + size])
-            torch.mul(leave, cell.tanh(), out=states[:, now])
+                cell.addcmul_(forget_gate, cells[:, before : before + size])
+            torch.mul(output_gate, cell.tanh(), out=states[:, now])
             before = start
         context.save_for_backward(gates, cells, states, weights)
         context.sizes = sizes
@@ -52,12 +54,12 @@ class _Recurrence(torch.autograd.Function):
             earlier[starts[step] : starts[step + 1]] = torch.arange(starts[step - 1], starts[step - 1] + sizes[step])
         last_cells, last_states = (F.pad(rows, (0, 0, 0, 1)).index_select(1, earlier) for rows in (cells, states))
 
-        enter, forget, candidate, leave = gates.unbind(2)
+        input_gate, forget_gate, candidate, output_gate = gates.unbind(2)
         squashed = cells.tanh()
-        cell_slopes = leave * (1 - squashed.square())
+        cell_slopes = output_gate * (1 - squashed.square())
         slopes = gates * (1 - gates)  # of the cell in the first three gates' inputs, and of the state in the last
         slopes[:, :, 2] = 1 - candidate.square()
-        slopes *= torch.stack([candidate, last_cells, enter, squashed], dim=2)
+        slopes *= torch.stack([candidate, last_cells, input_gate, squashed], dim=2)
 
         to_states, to_cells = outer.to(cells.dtype, copy=True), torch.zeros_like(cells)
         to_inputs = torch.zeros_like(gates, dtype=states.dtype)
@@ -69,21 +71,21 @@ class _Recurrence(torch.autograd.Function):
             if step:
                 before = slice(starts[step - 1], starts[step - 1] + sizes[step])
                 to_states[:, before].add_(to_input.flatten(2) @ weights)
-                torch.mul(to_cell, forget[:, now], out=to_cells[:, before])
+                torch.mul(to_cell, forget_gate[:, now], out=to_cells[:, before])
         return to_inputs.flatten(2), to_inputs.flatten(2).mT @ last_states, None
 
 
 def _places(graph: Layout) -> Tensor:
     """[2, objects]: each object's step in its image, for each direction."""
-    position = graph.slot_of % graph.slots.shape[1]
+    position = graph.padded_index % graph.padded_rows.shape[1]
     return torch.stack([position, graph.filled.sum(1)[graph.image_of] - 1 - position])
 
 
 def packed_states(directions: tuple[Any, Any], rows: Tensor, graph: Layout) -> Tensor:
-    """[objects, inputs] to [objects, 2 * width], with no work on empty slots."""
+    """[objects, inputs] to [objects, 2 * width], with no work on padding."""
     counts = graph.filled.sum(1)
     rank = counts.argsort(descending=True, stable=True).argsort()
-    keys = (_places(graph) * len(counts) + rank[graph.image_of]).masked_fill_(~graph.real, graph.slots.numel())
+    keys = (_places(graph) * len(counts) + rank[graph.image_of]).masked_fill_(~graph.real, graph.padded_rows.numel())
     orders = keys.argsort(dim=1, stable=True)
     inputs = torch.stack(
         [
@@ -96,9 +98,9 @@ def packed_states(directions: tuple[Any, Any], rows: Tensor, graph: Layout) -> T
     return torch.cat([own.index_select(0, order.argsort()) for own, order in zip(states, orders, strict=True)], dim=1)
 
 
-def slotted_states(directions: tuple[Any, Any], rows: Tensor, graph: Layout) -> Tensor:
+def padded_states(directions: tuple[Any, Any], rows: Tensor, graph: Layout) -> Tensor:
     """The same from torch's LSTM, in shapes that a CUDA graph can replay."""
-    images, length = graph.slots.shape
+    images, length = graph.padded_rows.shape
     rows, spare, states = rows.float(), images * length, []
     orders = torch.where(graph.real, graph.image_of * length + _places(graph), spare)  # no LSTM sees the spare step
     for lstm, order in zip(directions, orders, strict=True):
@@ -108,17 +110,17 @@ def slotted_states(directions: tuple[Any, Any], rows: Tensor, graph: Layout) -> 
     return torch.cat(states, dim=1)
 
 
-class BiLstm(nn.Module):
+class BiLstm(nn.Module, FastPath):
     def __init__(self, width: int, layers: int) -> None:
         super().__init__()
         inputs = [width] + [2 * width] * (layers - 1)
         self.forwards = nn.ModuleList(nn.LSTM(size, width, batch_first=True) for size in inputs)
         self.backwards = nn.ModuleList(nn.LSTM(size, width, batch_first=True) for size in inputs)
-        self.merge = nn.Linear(2 * width, width)
+        self.merge = Linear(2 * width, width)
 
     def forward(self, rows: Tensor, graph: Layout) -> Tensor:
         """[objects, width] to the same."""
-        states = packed_states if rows.is_cpu and torch.is_grad_enabled() else slotted_states
+        states = packed_states if self.fast and rows.is_cpu and torch.is_grad_enabled() else padded_states
         for directions in zip(self.forwards, self.backwards, strict=True):
             rows = states(directions, rows, graph)
         return self.merge(rows)

@@ -1,7 +1,10 @@
-"""Boxes as numbers for a network. All of it stays in float32."""
+"""Box encodings and spatial features. All of it stays in float32."""
 
 import torch
 from torch import Tensor, nn
+
+from sgg.structures.boxes import area, intersection, iou, overlap
+from sgg.trainer.layers.linear import Linear
 
 BOX_ENCODING = 9
 SPATIAL_FEATURES = 32
@@ -12,28 +15,13 @@ def sides(boxes: Tensor) -> Tensor:
     return (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
 
 
+def pixels(boxes: Tensor) -> Tensor:
+    """The area, at least 1, so that it can divide."""
+    return area(boxes).clamp(min=1)
+
+
 def centres(boxes: Tensor) -> Tensor:
     return (boxes[..., :2] + boxes[..., 2:]) / 2
-
-
-def area(boxes: Tensor) -> Tensor:
-    width, height = sides(boxes).unbind(-1)
-    return width * height
-
-
-def _overlap(first: Tensor, second: Tensor) -> Tensor:
-    """[..., 2]: the shared width and height; negative where there is a gap."""
-    return torch.minimum(first[..., 2:], second[..., 2:]) - torch.maximum(first[..., :2], second[..., :2])
-
-
-def intersection(first: Tensor, second: Tensor) -> Tensor:
-    width, height = _overlap(first, second).clamp(min=0).unbind(-1)
-    return width * height
-
-
-def iou(first: Tensor, second: Tensor) -> Tensor:
-    shared = intersection(first, second)
-    return shared / (area(first) + area(second) - shared)
 
 
 def box_encoding(boxes: Tensor, sizes: Tensor) -> Tensor:
@@ -49,29 +37,29 @@ def corners_within(boxes: Tensor, frames: Tensor) -> Tensor:
 
 def spatial_features(subjects: Tensor, objects: Tensor, sizes: Tensor) -> Tensor:
     """[n, 32], of about unit scale: where both boxes are in the image, and how they lie to each other."""
-    shared = intersection(subjects, objects)
-    overlaps = torch.stack([shared / area(subjects), shared / area(objects), iou(subjects, objects)], dim=1)
-    numbers = [
+    shared, subject_area, object_area = intersection(subjects, objects), *map(pixels, (subjects, objects))
+    overlaps = torch.stack([shared / subject_area, shared / object_area, iou(subjects, objects)], dim=1)
+    features = [
         4 * box_encoding(subjects, sizes)[:, :4] - 2,
         4 * box_encoding(objects, sizes)[:, :4] - 2,
         corners_within(objects, subjects).asinh(),
         corners_within(subjects, objects).asinh(),
         (8 * (objects - subjects) / sizes.repeat(1, 2)).asinh(),
-        (16 * _overlap(subjects, objects) / sizes).asinh(),
+        (16 * overlap(subjects, objects) / sizes).asinh(),
         (sides(objects) / sides(subjects)).log(),
         (sides(subjects)[:, :1] / sides(subjects)[:, 1:]).log(),
         (sides(objects)[:, :1] / sides(objects)[:, 1:]).log(),
-        (area(objects) / area(subjects)).log()[:, None] / 2,
+        (object_area / subject_area).log()[:, None] / 2,
         4 * (centres(objects) - centres(subjects)) / sizes,
         2 * overlaps,
     ]
-    return torch.cat(numbers, dim=1)
+    return torch.cat(features, dim=1)
 
 
 class BoxEmbedding(nn.Sequential):
-    """The 9 numbers of a box, through two layers."""
+    """A box's encoding, through two layers."""
 
     WIDTH = 128
 
     def __init__(self) -> None:
-        super().__init__(nn.Linear(BOX_ENCODING, 32), nn.LayerNorm(32), nn.ReLU(), nn.Linear(32, self.WIDTH), nn.ReLU())
+        super().__init__(Linear(BOX_ENCODING, 32), nn.LayerNorm(32), nn.ReLU(), Linear(32, self.WIDTH), nn.ReLU())

@@ -1,4 +1,4 @@
-"""From whatever the cache has (features, label vectors, geometry) to object and pair vectors."""
+"""From whatever the cache has (features, word embeddings, geometry) to object and pair vectors."""
 
 from collections.abc import Iterable
 
@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from sgg.cache.features import FeatureShape
 from sgg.cache.rows import unpack
 from sgg.trainer.data.batch import Batch
-from sgg.trainer.interface.components import Setup
 from sgg.trainer.interface.graph import Graph
-from sgg.trainer.layers.dropout import Dropout
-from sgg.trainer.layers.linear import PairLinear
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear, PairLinear
 from sgg.trainer.layers.spatial import SPATIAL_FEATURES, BoxEmbedding, box_encoding, spatial_features
 
 
@@ -19,27 +18,27 @@ class Encoder(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
         width, features = setup.width, setup.features
-        self.words = setup.label_table()
+        self.embedding = setup.label_table()
         self.box = BoxEmbedding()
-        inputs = self.words.embedding_dim + BoxEmbedding.WIDTH + (features.roi if features else 0)
-        self.object = nn.Sequential(nn.Linear(inputs, width), nn.LayerNorm(width), Dropout(setup.train.dropout))
-        self.ends = PairLinear(width, width)
-        self.placement = nn.Sequential(nn.Linear(SPATIAL_FEATURES, 128), nn.ReLU(True), nn.Linear(128, width))
-        self.union = nn.Linear(features.union, width, bias=False) if features else None
+        inputs = self.embedding.embedding_dim + BoxEmbedding.WIDTH + (features.roi if features else 0)
+        self.object = nn.Sequential(Linear(inputs, width), nn.LayerNorm(width), nn.Dropout(setup.train.dropout))
+        self.subject_object = PairLinear(width, width)
+        self.spatial = nn.Sequential(Linear(SPATIAL_FEATURES, 128), nn.ReLU(True), Linear(128, width))
+        self.union = Linear(features.union, width, bias=False) if features else None
 
     def objects(self, roi: Tensor | None, graph: Graph) -> Tensor:
         """[objects, width]."""
-        inputs = [graph.probabilities @ self.words.weight, self.box(box_encoding(graph.boxes, graph.sizes))]
+        inputs = [graph.probabilities @ self.embedding.weight, self.box(box_encoding(graph.boxes, graph.sizes))]
         return self.object(torch.cat(inputs if roi is None else [*inputs, roi], dim=1))
 
     def pairs(
         self, objects: Tensor, unions: Tensor | None, union_of: Tensor | None, gate: Tensor | None, graph: Graph
     ) -> Tensor:
-        """[pairs, width]. A union is the same in both directions; the ends and their placement tell them apart."""
-        numbers = spatial_features(
+        """[pairs, width]. A union is the same in both directions; the rest tells them apart."""
+        spatial = spatial_features(
             graph.at_subjects(graph.boxes), graph.at_objects(graph.boxes), graph.at_subjects(graph.sizes)
         )
-        pairs = self.ends(objects, graph).add_(self.placement(numbers))
+        pairs = self.subject_object(objects, graph).add_(self.spatial(spatial))
         if self.union is None or unions is None or union_of is None:
             return pairs.relu_()
         unions = unions.to(pairs.dtype)
@@ -54,6 +53,12 @@ _LEAST_SPREAD = 0.25
 
 
 class Standardiser(nn.Module):
+    """Cached rows to standardised features.
+
+    Pretrained features share a large mean. Left in, it drowns what tells them apart, and Adam's first steps along it
+    shut most of the units that follow.
+    """
+
     mean: Tensor
     gain: Tensor
 
@@ -70,7 +75,7 @@ class Standardiser(nn.Module):
         self.gain[:] = 1 / spread.clamp(min=_LEAST_SPREAD * float(spread.mean()) or 1.0)
 
 
-class Scaling(nn.ModuleDict):
+class Standardisers(nn.ModuleDict):
     """A `Standardiser` for each of a batch's `roi`, `unions` and `scenes`."""
 
     def __init__(self, shape: FeatureShape) -> None:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from sgg.errors import UserError
-from sgg.trainer.interface.components import Setup
-from sgg.trainer.layers.dropout import Dropout
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear
 
 
-class FirstPass(nn.Module):
+class ObjectClassifier(nn.Module):
     columns: Tensor
 
     def __init__(self, setup: Setup) -> None:
@@ -22,10 +22,10 @@ class FirstPass(nn.Module):
         self.classifier = None
         if setup.learns_labels:
             self.classifier = nn.Sequential(
-                nn.Linear(features.roi + features.logits, setup.width),
+                Linear(features.roi + features.logits, setup.width),
                 nn.ReLU(True),
-                Dropout(setup.train.dropout),
-                nn.Linear(setup.width, setup.classes),
+                nn.Dropout(setup.train.dropout),
+                Linear(setup.width, setup.classes),
             )
         elif unknown:
             raise UserError(

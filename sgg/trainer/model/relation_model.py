@@ -1,178 +1,142 @@
-"""The one model around every head.
+"""The one model around every head. It computes no predicate or object loss, and ranks nothing.
 
-batch -> encoder -> head -> classifier -> + frequency bias -> [effect] -> + offsets -> [adjust]
+batch -> encoder -> head -> classifier -> + frequency bias -> [effect] -> + offsets -> [adjust] -> logits
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 from operator import mul
-from typing import cast
+from typing import Any, cast
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.stats.pair_priors import FrequencyBias
+from sgg.stats.pair_priors import FrequencyPrior
 from sgg.trainer.data.batch import Batch
-from sgg.trainer.interface.components import Debias, Head, HeadOutput, Module, Setup, Trace
-from sgg.trainer.interface.graph import IGNORED, Graph
-from sgg.trainer.model.encoder import Encoder, Scaling
-from sgg.trainer.model.object_classifier import FirstPass
-from sgg.trainer.model.spec import Spec
+from sgg.trainer.interface.components import Debias, Head, HeadOutput, ModelOutput, Module, Trace
+from sgg.trainer.interface.graph import Graph
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear
+from sgg.trainer.model.encoder import Encoder, Standardisers
+from sgg.trainer.model.object_classifier import ObjectClassifier
+from sgg.trainer.model.spec import ComponentSpec, Spec
 
-_CERTAIN = 1e4
-
-
-@dataclass(frozen=True)
-class Encoded:
-    graph: Graph
-    objects: Tensor
-    pairs: Tensor
-    first_logits: Tensor | None
-
-
-@dataclass(frozen=True)
-class Output:
-    logits: Tensor
-    """[pairs, predicates] float32."""
-    labels: Tensor
-    scores: Tensor
-    """[objects]: each label's probability."""
-    boxes: Tensor
-    losses: dict[str, Tensor]
-    """By name and unweighted; empty without targets."""
+_BIAS_FLOOR = 1e-3
+"""Added to each frequency, as in the reference, so that a head can still overrule the counts."""
 
 
 class RelationModel(nn.Module):
     mean_object: Tensor
     mean_pair: Tensor
 
-    def __init__(self, spec: Spec, setup: Setup) -> None:
+    def __init__(self, spec: Spec, setup: Setup, build: Callable[[ComponentSpec, Setup], Any]) -> None:
         super().__init__()
-        self.detected = spec.train.task == "sgdet"
-        self.learns_labels = setup.learns_labels
-        self.scaling = Scaling(setup.features) if setup.features else None
-        self.first_pass = FirstPass(setup) if spec.train.task != "predcls" else None
+        self.standardisers = Standardisers(setup.features) if setup.features else None
+        self.object_classifier = None if setup.train.task.gives_labels else ObjectClassifier(setup)
         self.encoder = Encoder(setup) if spec.head.type.learned else None
-        self.head: Head = spec.head.build(setup)
-        self.classifier: nn.Module = nn.Identity()
-        if not self.head.classifies:
-            self.classifier = _classifier(self.head.pair_width, setup)
-        # Built last, so that with one seed an ablation's arms start from the same encoder and head.
+        self.head: Head = build(spec.head, setup)
         self.setup = setup = replace(setup, pair_width=self.head.pair_width)
-        self.additions = nn.ModuleDict({chosen.key: chosen.build(setup) for chosen in spec.modules})
-        self.remedies = nn.ModuleDict({chosen.key: chosen.build(setup) for chosen in spec.debias})
-        self.frequency = FrequencyBias(setup.priors) if spec.train.frequency_bias else None
+        self.classifier = None if self.head.classifies or spec.head.overrides("classify") else _classifier(setup)
+        # Built last, so that with one seed an ablation's arms start from the same encoder and head.
+        self.relation_modules = nn.ModuleDict({own.key: build(own, setup) for own in spec.modules})
+        self.debias_methods = nn.ModuleDict({own.key: build(own, setup) for own in spec.debias})
+        self.frequency = FrequencyPrior(setup.priors) if setup.train.frequency_bias else None
         self.register_buffer("mean_object", torch.zeros(setup.width))
         self.register_buffer("mean_pair", torch.zeros(setup.width))
 
     @property
     def added(self) -> list[Module]:
-        return cast(list[Module], list(self.additions.values()))
+        return cast(list[Module], list(self.relation_modules.values()))
 
     @property
     def debias(self) -> list[Debias]:
-        return cast(list[Debias], list(self.remedies.values()))
+        return cast(list[Debias], list(self.debias_methods.values()))
+
+    def forward(self, batch: Batch, offsets_only: bool = False) -> ModelOutput:
+        """`offsets_only` scores with the modules' offsets alone, as LANDMARK's Table 4 does."""
+        trace = Trace()
+        objects, pairs, graph = self.encode(batch, trace)
+        context, output = self._classify(objects, pairs, graph, trace)
+        object_logits, labels = graph.object_logits, graph.labels if graph.object_logits is None else None
+        if self.setup.learns_labels and output.object_logits is not None:
+            object_logits, labels = output.object_logits.float(), output.labels
+        bias = None
+        if self.frequency:
+            labels = graph.decide(cast(Tensor, object_logits)) if labels is None else labels
+            bias = (self.frequency(graph.at_subjects(labels), graph.at_objects(labels)) + _BIAS_FLOOR).log_()
+
+        def counterfactual() -> Tensor:
+            means = self.mean_object.expand_as(objects), self.mean_pair.expand_as(pairs)
+            return _plus(self._classify(*means, graph, Trace())[0], bias)
+
+        logits = _plus(context, bias)
+        for method in self.debias:
+            logits = method.effect(logits, counterfactual)
+        offsets = (module.offset(graph, trace) for module in self.added)
+        logits = reduce(_plus, offsets, torch.zeros_like(logits) if offsets_only else logits)
+        for method in self.debias:
+            logits = method.adjust(logits)
+        return ModelOutput(logits, context, bias, output.pairs, object_logits, labels, output.pruned, graph, trace)
 
     def features(self, batch: Batch, name: str) -> Tensor | None:
-        """The batch's `roi`, `unions` or `scenes`, standardised; None with no photos."""
-        return self.scaling[name](getattr(batch, name)) if self.scaling else None
+        """The batch's `roi`, `unions` or `scenes`, standardised; None with no images."""
+        return self.standardisers[name](getattr(batch, name)) if self.standardisers else None
 
-    def encode(self, batch: Batch, trace: Trace) -> Encoded:
+    def encode(self, batch: Batch, trace: Trace) -> tuple[Tensor, Tensor, Graph]:
+        """All that a head is given."""
         roi = self.features(batch, "roi")
-        graph, first_logits = self._graph(batch, roi)
+        graph = self._graph(batch, roi)
         if self.encoder is None:
-            return Encoded(graph, graph.boxes[:, :0], graph.subjects[:, None][:, :0], first_logits)
+            return graph.boxes[:, :0], graph.subjects[:, None][:, :0], graph
         objects = self.encoder.objects(roi, graph)
         for module in self.added:
             objects = module.refine_objects(objects, graph, trace)
-        pairs = self.encoder.pairs(
-            objects, self.features(batch, "unions"), batch.union_of, self.gate(graph, trace), graph
-        )
-        return Encoded(graph, objects, pairs, first_logits)
+        unions = self.features(batch, "unions")
+        return objects, self.encoder.pairs(objects, unions, batch.union_of, self.gate(graph, trace), graph), graph
 
     def gate(self, graph: Graph, trace: Trace) -> Tensor | None:
         gates = [gate for module in self.added if (gate := module.gate(graph, trace)) is not None]
         return reduce(mul, gates) if gates else None
 
-    def _graph(self, batch: Batch, roi: Tensor | None) -> tuple[Graph, Tensor | None]:
+    def _graph(self, batch: Batch, roi: Tensor | None) -> Graph:
         """The one place where the task decides what the model knows."""
-        first_logits = class_boxes = None
-        if self.first_pass is None:
-            assert batch.labels is not None
-            labels = batch.labels
+        logits = class_boxes = None
+        if self.object_classifier is None:
+            labels = cast(Tensor, batch.labels)
             probabilities = (labels[:, None] == torch.arange(self.setup.classes, device=labels.device)).float()
         else:
-            first_logits = self.first_pass(roi, batch.logits)
-            probabilities, labels = first_logits.detach().softmax(1), first_logits[:, 1:].argmax(1) + 1
-            if self.detected and batch.targets is None:
-                class_boxes = self.first_pass.class_boxes(batch.layout.boxes, batch.class_boxes)
-        scenes = self.features(batch, "scenes")
-        known = {"probabilities": probabilities, "labels": labels, "scenes": scenes, "class_boxes": class_boxes}
-        return Graph(**vars(batch.layout), **known, targets=batch.targets), first_logits  # type: ignore[arg-type]
+            logits = self.object_classifier(roi, batch.logits)
+            probabilities, labels = logits.detach().softmax(1), logits[:, 1:].argmax(1) + 1
+            if not self.setup.train.task.gives_boxes and batch.targets is None:
+                class_boxes = self.object_classifier.class_boxes(batch.layout.boxes, batch.class_boxes)
+        return Graph(
+            **vars(batch.layout),
+            object_logits=logits,
+            probabilities=probabilities,
+            labels=labels,
+            scenes=self.features(batch, "scenes"),
+            class_boxes=class_boxes,
+            targets=batch.targets,
+        )
 
     def _classify(self, objects: Tensor, pairs: Tensor, graph: Graph, trace: Trace) -> tuple[Tensor, HeadOutput]:
         output: HeadOutput = self.head(objects, pairs, graph)
         trace.losses.update(output.losses)
-        vectors = output.pairs
+        pairs = output.pairs
         for module in self.added:
-            vectors = module.refine_pairs(vectors, graph, trace)
-        return self.classifier(vectors).float(), output
-
-    def forward(self, batch: Batch, offsets_only: bool = False) -> Output:
-        """`offsets_only` scores with the modules' offsets alone, as LANDMARK's Table 4 does."""
-        trace = Trace()
-        encoded = self.encode(batch, trace)
-        graph = encoded.graph
-        logits, output = self._classify(encoded.objects, encoded.pairs, graph, trace)
-        labels, scores, boxes = self._objects(encoded, output, trace)
-        bias = self.frequency(graph.at_subjects(labels), graph.at_objects(labels)) if self.frequency else 0.0
-
-        def counterfactual() -> Tensor:
-            means = self.mean_object.expand_as(encoded.objects), self.mean_pair.expand_as(encoded.pairs)
-            return self._classify(*means, graph, Trace())[0] + bias
-
-        logits = logits + bias
-        for method in self.debias:
-            logits = method.effect(logits, counterfactual)
-        offsets = [offset.float() for module in self.added if (offset := module.offset(graph, trace)) is not None]
-        logits = sum(offsets, torch.zeros_like(logits) if offsets_only else logits)
-        for method in self.debias:
-            logits = method.adjust(logits)
-
-        if graph.targets is None and output.pruned is not None:
-            logits = logits + F.pad(_CERTAIN * output.pruned[:, None], (0, logits.shape[1] - 1))
-        if graph.targets is not None and self.head.learned:
-            losses = F.cross_entropy(logits, graph.targets.predicates, ignore_index=IGNORED, reduction="none")
-            weights = (method.pair_weights(logits, graph, trace) for method in self.debias)
-            trace.losses["predicate"] = graph.targets.mean(
-                math.prod((w for w in weights if w is not None), start=losses)
-            )
-        return Output(logits, labels, scores, boxes, trace.losses)
-
-    def _objects(self, encoded: Encoded, output: HeadOutput, trace: Trace) -> tuple[Tensor, Tensor, Tensor]:
-        """The reported labels, their scores and their boxes."""
-        graph, logits = encoded.graph, encoded.first_logits
-        if logits is None:
-            return graph.labels, torch.ones_like(graph.boxes[:, 0]), graph.boxes
-        learned, labels = {"first_pass": logits} if self.learns_labels else {}, None
-        if self.learns_labels and output.object_logits is not None:
-            learned["object"] = logits = output.object_logits.float()
-            labels = output.labels
-        if graph.targets is not None:
-            count = (graph.targets.labels != IGNORED).sum().clamp(min=1)
-            for name, own in learned.items():
-                loss = F.cross_entropy(own, graph.targets.labels, ignore_index=IGNORED, reduction="sum")
-                trace.losses[name] = loss / count
-        labels = graph.decide(logits) if labels is None else labels
-        rows = torch.arange(len(labels), device=labels.device)
-        boxes = graph.boxes if graph.class_boxes is None else graph.class_boxes[rows, labels]
-        return labels, logits.detach().softmax(1)[rows, labels], boxes
+            pairs = module.refine_pairs(pairs, graph, trace)
+        logits = self.classifier(pairs) if self.classifier else self.head.classify(pairs, graph, trace)
+        return logits.float(), replace(output, pairs=pairs)
 
 
-def _classifier(width: int, setup: Setup) -> nn.Module:
-    linear = nn.Linear(width, setup.predicates)
-    nn.init.normal_(linear.weight, std=0.1 / math.sqrt(width))  # training starts from the frequency bias
+def _plus(logits: Tensor, term: Tensor | None) -> Tensor:
+    return logits if term is None else logits + term.float()
+
+
+def _classifier(setup: Setup) -> nn.Module:
+    linear = Linear(setup.pair_width, setup.predicates)
+    nn.init.normal_(linear.weight, std=0.1 / math.sqrt(setup.pair_width))  # training starts from the frequency bias
     nn.init.zeros_(linear.bias)
     return linear

@@ -1,22 +1,25 @@
-"""The chosen head, modules and debiasing methods, each with its own checked settings."""
+"""What a model is made of: its head, modules, debiasing methods and loss, each with its own checked settings."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Generic, TypeVar
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar, cast
 
 from sgg.errors import UserError, suggestion
-from sgg.runtime.user_code import load_class
+from sgg.runtime.user_code import Source
 from sgg.settings.overrides import validate
-from sgg.settings.sections import Section, Settings, TrainSettings
+from sgg.settings.sections import ExtractSettings, Section, TrainSettings
 from sgg.trainer.debias import DEBIAS
 from sgg.trainer.heads import HEADS
-from sgg.trainer.interface.components import Component, Debias, Head, Module, Setup
+from sgg.trainer.interface.components import Component, Debias, Head, Loss, Module
+from sgg.trainer.losses import LOSSES
 from sgg.trainer.modules import MODULES
 
 Kind = TypeVar("Kind", bound=Component)
 
-BUILT_IN: dict[str, type[Component]] = {**HEADS, **MODULES, **DEBIAS}
+REGISTRIES: dict[str, Mapping[str, Any]] = {"head": HEADS, "modules": MODULES, "debias": DEBIAS, "loss": LOSSES}
+"""By the key of `train` that chooses from each."""
+BUILT_IN: Mapping[str, type[Component]] = ChainMap(*cast(Any, reversed(REGISTRIES.values())))
 
 
 def section_name(name: str) -> str:
@@ -24,135 +27,128 @@ def section_name(name: str) -> str:
     return name.rpartition(":")[2]
 
 
-def overrides(component: type[Component], base: type[Component], hook: str) -> bool:
-    own, inherited = (getattr(getattr(cls, hook), "__func__", getattr(cls, hook)) for cls in (component, base))
-    return own is not inherited
-
-
 @dataclass(frozen=True)
-class Chosen(Generic[Kind]):
+class ComponentSpec(Generic[Kind]):
     name: str
     type: type[Kind]
     settings: Section
+    source: Source | None
+    """Of a user's class."""
 
     @property
     def key(self) -> str:
         return section_name(self.name)
 
-    def build(self, setup: Setup) -> Kind:
-        return self.type(self.settings, setup)
+    def overrides(self, hook: str) -> bool:
+        owner = next((own for own in self.type.__mro__ if hook in vars(own)), Component)
+        return owner not in (Component, Head, Module, Debias, Loss)
 
 
 @dataclass(frozen=True)
 class Spec:
     train: TrainSettings
     """In one spelling: components in the order in which they act, with their completed sections and no others."""
-    head: Chosen[Head]
-    modules: list[Chosen[Module]]
-    debias: list[Chosen[Debias]]
+    head: ComponentSpec[Head]
+    modules: list[ComponentSpec[Module]]
+    debias: list[ComponentSpec[Debias]]
+    loss: ComponentSpec[Loss]
 
     @classmethod
-    def of(cls, train: TrainSettings, folder: Path) -> "Spec":
-        """`folder` holds the user's own classes."""
-        [head] = _choose([train.head], "train.head", HEADS, Head, train, folder)
-        modules = _choose(train.modules, "train.modules", MODULES, Module, train, folder)
-        debias = _choose(train.debias, "train.debias", DEBIAS, Debias, train, folder)
-        components: list[Chosen[Any]] = [head, *modules, *debias]
-        sections = {chosen.key: chosen.settings.model_dump() for chosen in components}
-        if len(sections) < len(components) or set(sections) & set(TrainSettings.model_fields):
-            raise UserError(f"each of {', '.join(c.name for c in components)} needs a class name of its own")
-        values = train.model_dump(exclude=set(train.sections))
-        values.update(sections, modules=[c.name for c in modules], debias=[c.name for c in debias])
-        values["frequency_bias"] |= not head.type.learned  # it has nothing else to predict from
-        spec = cls(TrainSettings.model_validate(values), head, modules, debias)
+    def of(cls, train: TrainSettings, find_source: Callable[[str], Source]) -> "Spec":
+        def choose(setting: str, names: list[str], base: type[Kind]) -> list[ComponentSpec[Kind]]:
+            """Built-ins act in their registry's order, then the user's in theirs."""
+            registry, found = REGISTRIES[setting], []
+            for name in dict.fromkeys([*(name for name in registry if name in names), *names]):
+                if name not in registry and ":" not in name:
+                    raise UserError(f"train.{setting}: there is no {name!r}; {suggestion(name, registry)}")
+                source, key = None if name in registry else find_source(name), section_name(name)
+                kind = source.load(base) if source else registry[name]
+                settings = validate(kind.Settings, train.sections.get(key, {}), "settings", f"train.{key}.")
+                found.append(ComponentSpec(name, kind, kind.complete(settings, train), source))
+            return found
+
+        [head], [loss] = choose("head", [train.head], Head), choose("loss", [train.loss], Loss)
+        spec = cls(train, head, choose("modules", train.modules, Module), choose("debias", train.debias, Debias), loss)
         spec._check_combination()
-        return spec
+        return spec._in_one_spelling()
+
+    def _in_one_spelling(self) -> "Spec":
+        values = self.train.model_dump(exclude=set(self.train.sections))
+        values |= {own.key: section for own in self.components if (section := own.settings.model_dump())}
+        values |= {"modules": [own.name for own in self.modules], "debias": [own.name for own in self.debias]}
+        values["frequency_bias"] |= not self.head.type.learned  # it has nothing else to predict from
+        return replace(self, train=TrainSettings.model_validate(values))
 
     @property
-    def components(self) -> list[Chosen[Any]]:
-        return [self.head, *self.modules, *self.debias]
+    def components(self) -> list[ComponentSpec[Any]]:
+        return [self.head, *self.modules, *self.debias, self.loss]
 
     @property
-    def resampler(self) -> Chosen[Debias] | None:
-        chosen = [method for method in self.debias if overrides(method.type, Debias, "resample")]
-        if len(chosen) > 1:
-            raise UserError(f"train.debias: {chosen[0].name} and {chosen[1].name} both resample; choose one")
-        return chosen[0] if chosen else None
+    def sources(self) -> dict[str, Source]:
+        return {own.name: own.source for own in self.components if own.source}
+
+    @property
+    def files(self) -> list[str]:
+        """The data files that the components read."""
+        return sorted({str(path) for own in self.components for path in own.type.files(own.settings)})
 
     @property
     def loss_weights(self) -> dict[str, float]:
-        defaults = {name: weight for chosen in self.components for name, weight in chosen.type.loss_weights.items()}
+        defaults = {name: weight for own in self.components for name, weight in own.type.loss_weights.items()}
         return defaults | self.train.loss_weights
+
+    def with_hook(self, hook: str) -> list[ComponentSpec[Any]]:
+        return [own for own in self.components if own.overrides(hook)]
 
     def for_training(self) -> "Spec":
         """Without what acts only at test time: runs that differ in no more have the same weights."""
-        debias = [chosen for chosen in self.debias if not chosen.type.test_time]
-        values = self.train.model_dump(exclude={chosen.key for chosen in self.debias if chosen.type.test_time})
-        train = TrainSettings.model_validate(values | {"debias": [chosen.name for chosen in debias]})
-        return Spec(train, self.head, self.modules, debias)
+        return replace(self, debias=[own for own in self.debias if not own.type.test_time])._in_one_spelling()
 
     def _check_combination(self) -> None:
-        head, kind = self.head.name, self.head.type
-        if not kind.learned:
-            useless = self.train.modules + [method.name for method in self.debias if method.type.needs_learning]
-            if useless:
-                raise UserError(f"the head {head} learns nothing, so {useless[0]} would have no effect")
-        for module in self.modules:
-            if kind.classifies and overrides(module.type, Module, "refine_pairs"):
-                raise UserError(f"{module.name} refines pair vectors, but the head {head} returns its own logits")
+        head, keys = self.head, [own.key for own in self.components]
+        if len(set(keys)) < len(keys) or set(keys) & set(TrainSettings.model_fields):
+            raise UserError(f"each of {', '.join(own.name for own in self.components)} needs a class name of its own")
+        useless = self.train.modules + [own.name for own in self.debias if own.type.needs_learning]
+        if useless and not head.type.learned:
+            raise UserError(f"the head {head.name} learns nothing, so {useless[0]} would have no effect")
+        if head.type.classifies and (refining := self.with_hook("refine_pairs")):
+            raise UserError(f"{refining[0].name} refines pair vectors, but the head {head.name} returns its own logits")
+        for hook, what in (("resample", "resample"), ("relabel", "relabel pairs"), ("loss", "replace the loss")):
+            if len(rivals := [own.name for own in self.with_hook(hook) if hook != "loss" or own in self.debias]) > 1:
+                raise UserError(f"{rivals[0]} and {rivals[1]} both {what}; choose one")
 
-    def check_features(self, settings: Settings) -> None:
+    def check_features(self, extract: ExtractSettings) -> None:
         """Refuse what the extraction settings cannot serve."""
-        if not settings.extract.reads_images:
-            needy = [chosen.name for chosen in self.components if chosen.type.needs_photos]
-            needy += [self.train.task] * (self.train.task != "predcls")
-            if needy:
-                raise UserError(f"{needy[0]} needs photos; set extract.backbone or extract.detector")
-        if self.train.box_kind not in settings.extract.boxes:
-            raise UserError("sgdet needs detections; set extract.detector and extract.boxes=[annotated,detected]")
+        task = self.train.task
+        needy = [own.name for own in self.components if own.type.needs_photos] + ([] if task.gives_labels else [task])
+        if needy and not extract.reads_images:
+            raise UserError(f"{needy[0]} needs photos; set extract.backbone or extract.detector")
+        if task.box_kind not in extract.boxes:
+            raise UserError(f"{task} needs detections; set extract.detector and extract.boxes=[annotated,detected]")
 
 
-def _choose(
-    names: list[str],
-    setting: str,
-    registry: Mapping[str, type[Kind]],
-    base: type[Kind],
-    train: TrainSettings,
-    folder: Path,
-) -> list[Chosen[Kind]]:
-    """Built-ins act in their registry's order, then the user's in theirs."""
-    chosen = []
-    for name in [name for name in registry if name in names] + [name for name in names if name not in registry]:
-        if name not in registry and ":" not in name:
-            raise UserError(f"{setting}: there is no {name!r}; {suggestion(name, registry)}")
-        component = registry.get(name) or load_class(name, base, folder)
-        key = section_name(name)
-        settings = validate(component.Settings, train.sections.get(key, {}), "settings", f"train.{key}.")
-        chosen.append(Chosen(name, component, component.complete(settings, train)))
-    return chosen
+def refuse_idle(train: TrainSettings, keys: Iterable[str]) -> None:
+    """Refuse any of these dotted keys that can have no effect on the model of `train`."""
+    used = {*TrainSettings.model_fields, *map(section_name, train.components)}
+    for key in keys:
+        group, section, *_ = f"{key}.".split(".")
+        if key == "train.frequency_bias" and not (train.frequency_bias or HEADS.get(train.head, Head).learned):
+            raise UserError(f"the head {train.head} predicts nothing without train.frequency_bias")
+        if group == "train" and section in BUILT_IN and section not in used:
+            raise UserError(
+                f"train.{section} has no effect, since {section} is not chosen; choose it or undo the change"
+            )
+        if group == "train" and section and section not in used:
+            raise UserError(f"there is no setting train.{section}; {suggestion(section, [*BUILT_IN, *used])}")
 
 
-def idle_sections(train: TrainSettings, overridden: Collection[str]) -> list[str]:
-    """The sections that were changed though their component is not chosen.
-
-    One is refused if it was set on the command line, or if it is a head's and the command line did not choose another.
-    """
-    chosen = {section_name(name) for name in (train.head, *train.modules, *train.debias)}
-    switched = any(key in overridden for key in ("train.head", "train.modules", "train.debias"))
-    if "train.frequency_bias" in overridden and not (train.frequency_bias or HEADS.get(train.head, Head).learned):
-        raise UserError(f"the head {train.head} predicts nothing without train.frequency_bias")
+def idle_sections(train: TrainSettings) -> list[str]:
+    """The built-in components whose settings were changed, though they are not chosen."""
     idle = []
     for key, values in train.sections.items():
-        given = any(name.startswith(f"train.{key}.") for name in overridden)
-        if key in chosen:
-            continue
-        if key not in BUILT_IN and (given or not (switched or key[:1].isupper())):
-            raise UserError(
-                f"there is no setting train.{key}; {suggestion(key, [*BUILT_IN, *TrainSettings.model_fields])}"
-            )
-        own = BUILT_IN[key].Settings if key in BUILT_IN else None
-        if given or (own and validate(own, values, "settings", f"train.{key}.") != own()):
-            if given or (key in HEADS and not switched):
-                raise UserError(f"train.{key} has no effect, since {key} is not chosen; choose it or undo the change")
-            idle.append(key)
+        if key in BUILT_IN and key not in train.components:
+            settings = BUILT_IN[key].Settings
+            idle += [key] if validate(settings, values, "settings", f"train.{key}.") != settings() else []
+        elif not key[:1].isupper():  # a capital marks a class of the user's, which another run may choose
+            refuse_idle(train, [f"train.{key}"])
     return idle

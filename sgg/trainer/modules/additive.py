@@ -5,11 +5,13 @@ import math
 import torch
 from torch import Tensor, nn
 
+from sgg.trainer.layers.linear import Linear
+
 
 class AdditiveAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.affinity = nn.Linear(width, 1)
+        self.affinity = Linear(width, 1)
         # Every row starts open: a ReLU that is shut for all of them would never get a gradient.
         nn.init.zeros_(self.affinity.weight)
         nn.init.constant_(self.affinity.bias, 0.5)

@@ -6,8 +6,9 @@ from pydantic import Field
 from torch import Tensor
 
 from sgg.settings.sections import Section
-from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.components import Module, Trace
 from sgg.trainer.interface.graph import Graph
+from sgg.trainer.interface.setup import Setup
 from sgg.trainer.modules.coarse import CoarseClassifier
 
 

@@ -3,14 +3,16 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.trainer.interface.components import Setup, Trace
+from sgg.trainer.interface.components import Trace
 from sgg.trainer.interface.graph import IGNORED, Graph
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear
 
 
 class CoarseClassifier(nn.Module):
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.linear = nn.Linear(setup.pair_width, setup.predicates)
+        self.linear = Linear(setup.pair_width, setup.predicates)
 
     def forward(self, pairs: Tensor, graph: Graph, trace: Trace) -> Tensor:
         """[pairs, predicates] probabilities, of the vectors that the first caller in a pass gives."""

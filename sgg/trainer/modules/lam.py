@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.settings.sections import Count, Section
-from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.components import Module, Trace
 from sgg.trainer.interface.graph import Graph
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear
 
 _SIDE = 5
 """Two 3 x 3 convolutions take a matrix of this side to one cell."""
@@ -31,15 +33,15 @@ class LanguageAttention(Module):
         super().__init__(settings, setup)
         assert setup.features
         self.rectified = settings.activation == "relu"
-        self.subject_words, self.object_words = setup.label_table(), setup.label_table()
+        self.subject_embedding, self.object_embedding = setup.label_table(), setup.label_table()
         # On so small a matrix, a convolution is a linear layer on its patches.
-        self.first = nn.Linear(9, settings.width, bias=False)
+        self.first = Linear(9, settings.width, bias=False)
         self.first_norm = nn.LayerNorm(9 * settings.width)
-        self.second = nn.Linear(9 * settings.width, setup.features.channels)
+        self.second = Linear(9 * settings.width, setup.features.channels)
 
     def channel_gates(self, subjects: Tensor, objects: Tensor) -> Tensor:
         """Two [n] of classes to [n, channels]. Pooling an outer product is the outer product of the pooled vectors."""
-        rows, columns = _pooled(self.subject_words.weight), _pooled(self.object_words.weight)
+        rows, columns = _pooled(self.subject_embedding.weight), _pooled(self.object_embedding.weight)
         matrix = rows.index_select(0, subjects)[:, :, None] * columns.index_select(0, objects)[:, None]
         patches = matrix.unfold(1, 3, 1).unfold(2, 3, 1).reshape(-1, 9, 9)
         hidden = self.first_norm(self.first(patches).flatten(1)).relu_()
@@ -51,12 +53,12 @@ class LanguageAttention(Module):
         subjects, objects = graph.at_subjects(graph.labels), graph.at_objects(graph.labels)
         if subjects.is_cuda:  # there, waiting to learn the distinct class pairs costs more than repeating them
             return self.channel_gates(subjects, objects)
-        classes = self.subject_words.num_embeddings
+        classes = self.subject_embedding.num_embeddings
         distinct, pair_of = torch.unique(subjects * classes + objects, return_inverse=True)
         distinct = F.pad(distinct, (0, -len(distinct) % 128))  # few shapes, as for the batch itself
         return self.channel_gates(distinct // classes, distinct % classes).index_select(0, pair_of)
 
 
-def _pooled(words: Tensor) -> Tensor:
+def _pooled(embeddings: Tensor) -> Tensor:
     """[classes, 5]: the means of five windows, scaled back to the variance of single values."""
-    return F.adaptive_avg_pool1d(words, _SIDE) * math.sqrt(words.shape[1] / _SIDE)
+    return F.adaptive_avg_pool1d(embeddings, _SIDE) * math.sqrt(embeddings.shape[1] / _SIDE)

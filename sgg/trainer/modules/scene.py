@@ -5,8 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.settings.sections import Section
-from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.components import Module, Trace
 from sgg.trainer.interface.graph import Graph
+from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.linear import Linear
 from sgg.trainer.modules.additive import AdditiveAttention
 
 
@@ -24,9 +26,9 @@ class SceneInteraction(Module):
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         assert setup.features
-        self.scene = nn.Sequential(nn.Linear(setup.features.union, setup.width), nn.ReLU())
+        self.scene = nn.Sequential(Linear(setup.features.union, setup.width), nn.ReLU())
         self.attention = AdditiveAttention(setup.width)
-        self.classifier = nn.Linear(setup.width, setup.classes - 1)
+        self.classifier = Linear(setup.width, setup.classes - 1)
         weights = torch.tensor(setup.priors.class_counts[1:]).clamp(min=1).float() ** -settings.beta
         self.register_buffer("class_weights", weights / weights.mean(), persistent=False)
 

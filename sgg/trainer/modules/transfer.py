@@ -10,8 +10,9 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from sgg.settings.sections import Count, Section
-from sgg.trainer.interface.components import Module, Setup, Trace
+from sgg.trainer.interface.components import Module, Trace
 from sgg.trainer.interface.graph import IGNORED, Graph
+from sgg.trainer.interface.setup import Setup
 from sgg.trainer.modules.additive import AdditiveAttention
 from sgg.trainer.modules.coarse import CoarseClassifier
 

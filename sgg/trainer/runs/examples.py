@@ -17,7 +17,7 @@ from sgg.trainer.runs.restore import LoadedRun
 
 
 def example_images(prepared: Prepared, split: Split, count: int) -> np.ndarray:
-    """The split's first images with a relation and a photo. No result has a say in the choice."""
+    """The split's first images with a relation and a file. No result has a say in the choice."""
     scenes = prepared.scenes
     present = (
         image for image in scenes.related_images(split) if (prepared.image_folder / scenes[image].name).is_file()
@@ -36,5 +36,5 @@ def draw_examples(models: Mapping[str, LoadedRun], images: np.ndarray) -> Iterat
             for _, prediction in model.predict(np.array([image])):
                 triples = top_triples(prediction, vocabulary.predicates, min(max(len(scene.relations), 3), 20))
                 panels[title] = graph_record(prediction, triples, vocabulary, scene.name, scene.size)
-        photo = load_image(prepared.image_folder / scene.name, prepared.upright)
-        yield image, draw_comparison(photo, panels, panels["Annotation"])
+        pixels = load_image(prepared.image_folder / scene.name, prepared.upright)
+        yield image, draw_comparison(pixels, panels, panels["Annotation"])

@@ -1,27 +1,40 @@
 """The run folder: all that evaluating or predicting needs, with no path of the machine that trained it."""
 
 import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
 from pydantic import BaseModel
 
 from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, SOURCE_SETTINGS, StoreInfo
 from sgg.errors import UserError, check_format
-from sgg.files.atomic import replacing, surviving, write_json
-from sgg.files.fingerprints import digest, read_checksummed, with_checksum
+from sgg.evaluation.results import Results
+from sgg.files.atomic import exclusive, replacing, surviving, write_json
+from sgg.files.fingerprints import checked_arrays, digest, file_digest, read_checksummed, with_checksum
+from sgg.runtime.user_code import Source
 from sgg.settings.sections import ExtractSettings, TrainSettings
 from sgg.stats.priors import FILE as PRIORS
 from sgg.stats.priors import Priors
+from sgg.trainer.runs.migrations import migrate_info
 from sgg.workspace import FOLDER_NAME, Workspace
 
-FORMAT = 1
+FORMAT = 2
 MAIN = "main"
 CELLS = "cells"
 """The folder under `runs/` for the runs of studies."""
 
-_WEIGHTS = "weights.safetensors"
+_WEIGHTS, _STATISTICS = "weights.safetensors", "statistics.npz"
+_DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS
+_RESTORE = "restore it, or train again"
+
+
+Statistics = Mapping[str, Mapping[str, np.ndarray]]
+"""The components' own, by their keys."""
 
 
 class RunInfo(BaseModel):
@@ -35,14 +48,20 @@ class RunInfo(BaseModel):
     annotations: str
     index_name: str | None
     index: str | None
-    code: dict[str, str]
+    code: dict[str, str] = {}
+    """The digest of each of the user's classes."""
+    sources: dict[str, dict[str, str]] = {}
+    """For each of them, the digests of its files in `model/code/`."""
+    files: dict[str, str] = {}
+    """The digests of the data files that components read."""
     params: dict[str, str]
     """The digests of the sections of `params.yaml` at the time."""
     weights: str = ""
     priors: str = ""
+    statistics: str | None = None
     epoch_steps: int
-    best_epoch: int
-    parameters: int
+    best_epoch: int = 0
+    parameters: int = 0
 
     @property
     def features(self) -> str:
@@ -53,6 +72,7 @@ class RunInfo(BaseModel):
 
 
 def run_folder(workspace: Workspace, name: str) -> Path:
+    name = name.replace("\\", "/").removeprefix("runs/").removesuffix("/")  # as a shell completes it
     if not re.fullmatch(rf"({CELLS}/)?{FOLDER_NAME}", name) or name == CELLS:
         raise UserError(f"{name!r} cannot name a run; use letters, digits and _ . + = , - but not {CELLS}")
     return workspace.folder / "runs" / name
@@ -76,18 +96,28 @@ class Run:
         folder = surviving(folder)
         path = folder / "model" / "run.json"
         if (values := read_checksummed(path.read_bytes())) is None:
-            raise UserError(f"{path} is damaged or was edited; restore it, or train again")
+            raise UserError(f"{path} is damaged or was edited; {_RESTORE}")
         check_format(values.get("format"), FORMAT, path)
-        return cls(folder, RunInfo.model_validate(values))
+        return cls(folder, RunInfo.model_validate(migrate_info(values)))
 
-    @classmethod
-    def save(cls, folder: Path, info: RunInfo, weights: bytes, priors: Priors) -> None:
-        priors.save(folder / "model" / PRIORS)
-        write_json(folder / "model" / "vocabulary.json", priors.vocabulary.to_json())
-        with replacing(folder / "model" / _WEIGHTS) as temporary:
+    @staticmethod
+    def save(
+        folder: Path, info: RunInfo, weights: bytes, priors: Priors, statistics: Statistics, sources: Iterable[Source]
+    ) -> None:
+        model, values = folder / "model", info.model_dump(mode="json")
+        priors.save(model / PRIORS)
+        write_json(model / "vocabulary.json", priors.vocabulary.to_json())
+        with replacing(model / _WEIGHTS) as temporary:
             temporary.write_bytes(weights)
-        values = info.model_dump(mode="json") | {"weights": digest(weights), "priors": priors.digest}
-        write_json(folder / "model" / "run.json", with_checksum(values))
+        if arrays := {f"{key}.{name}": array for key, own in statistics.items() for name, array in own.items()}:
+            with replacing(model / _STATISTICS) as temporary:
+                np.savez(temporary, allow_pickle=False, **arrays)
+            values["statistics"] = file_digest(model / _STATISTICS)
+        for source in sources:
+            source.write(_code_folder(folder, source.name))
+            values["code"][source.name] = source.digest
+            values["sources"][source.name] = {path: digest(data) for path, data in source.files.items()}
+        write_json(model / "run.json", with_checksum(values | {"weights": digest(weights), "priors": priors.digest}))
 
     @property
     def retraining(self) -> str:
@@ -100,9 +130,9 @@ class Run:
 
     @cached_property
     def priors(self) -> Priors:
-        priors = Priors.load(path := self.folder / "model" / PRIORS, "restore it, or train again")
+        priors = Priors.load(path := self.folder / "model" / PRIORS, _RESTORE)
         if priors.digest != self.info.priors:
-            raise UserError(f"{path} is another run's; restore it, or train again")
+            raise UserError(f"{path} is another run's; {_RESTORE}")
         return priors
 
     @property
@@ -113,13 +143,57 @@ class Run:
         """The safetensors file."""
         data = self.weights_path.read_bytes() if self.weights_path.exists() else b""
         if digest(data) != self.info.weights:
-            raise UserError(
-                f"{self.weights_path} is damaged, or of another head or setting; restore it, or train again"
-            )
+            raise UserError(f"{self.weights_path} is damaged, or of another head or setting; {_RESTORE}")
         return data
 
+    def statistics(self) -> Statistics:
+        found: dict[str, dict[str, np.ndarray]] = {}
+        if self.info.statistics:
+            if not (path := self.folder / "model" / _STATISTICS).exists() or file_digest(path) != self.info.statistics:
+                raise UserError(f"{path} is missing or damaged; {_RESTORE}")
+            for name, array in checked_arrays(path).items():
+                key, _, own = name.partition(".")
+                found.setdefault(key, {})[own] = array
+        return found
 
-_DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS
+    def source(self, name: str) -> Source | None:
+        """The run's copy of a user's class. None of it is run."""
+        if name not in self.info.sources:
+            return None
+        root, files = _code_folder(self.folder, name), {}
+        for path, expected in self.info.sources[name].items():
+            inside = (root / path).resolve().is_relative_to(root.resolve()) and ".." not in Path(path).parts
+            files[path] = (root / path).read_bytes() if inside and (root / path).is_file() else b""
+            if digest(files[path]) != expected or not inside:
+                raise UserError(f"{root / path} is missing or was edited; {_RESTORE}")
+        return Source(name, files, self.info.code[name])
+
+    @contextmanager
+    def writing_metrics(self) -> Iterator[Path]:
+        """Yield the folder of the metrics, while it is sure to be that of these weights."""
+        with swap_lock(self.folder):
+            if Run.open(self.folder).info.weights != self.info.weights:
+                raise UserError(f"{self.folder} was trained anew while it was scored; run `sgg eval` again")
+            self.remove_stale_metrics()
+            yield self.folder / "metrics"
+
+    def remove_stale_metrics(self) -> None:
+        """DVC restores a run's model, but leaves the metrics that it does not track."""
+        for path in (self.folder / "metrics").glob("[!.]*.npz"):
+            with suppress(UserError):
+                if Results.load(path).weights not in (self.info.weights, *[None] * (self.info.format == 1)):
+                    shutil.rmtree(self.folder / "drawings" / path.stem, ignore_errors=True)
+                    for suffix in (".json", ".csv", ".npz"):
+                        path.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def swap_lock(folder: Path) -> AbstractContextManager[None]:
+    """Held for a moment to put a new run in place, and to add metrics to the one that is there."""
+    return exclusive(folder.with_name(f"{folder.name}.swap"), wait=True)
+
+
+def _code_folder(folder: Path, name: str) -> Path:
+    return folder / "model" / "code" / name.rpartition(":")[2]
 
 
 def params_digests(workspace: Workspace) -> dict[str, str]:

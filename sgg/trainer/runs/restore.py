@@ -1,6 +1,8 @@
 """Rebuilding a run's model, and running it on the cache that it was trained on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,48 +10,63 @@ import safetensors.torch
 import torch
 
 from sgg.cache.index import open_index
+from sgg.console import say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.export import prediction_record
 from sgg.evaluation.ranking import Prediction
 from sgg.evaluation.results import Results
-from sgg.runtime import user_code
-from sgg.runtime.devices import pick_device
-from sgg.settings.sections import Protocol, TrainSettings
+from sgg.files.fingerprints import file_digest
+from sgg.runtime.devices import pick_device, use_fast_paths
+from sgg.runtime.user_code import Source
+from sgg.settings.sections import Protocol
 from sgg.structures.records import Record, write_records
 from sgg.structures.scenes import Split
 from sgg.trainer.data.loader import Loader
 from sgg.trainer.engine.inference import predict_images
-from sgg.trainer.interface.components import Module, Setup
-from sgg.trainer.model.relation_model import RelationModel
-from sgg.trainer.model.spec import Spec, overrides
+from sgg.trainer.model.spec import Spec
+from sgg.trainer.model.system import ModelInputs, System, build_system
 from sgg.trainer.runs.folder import Run
-from sgg.workspace import Workspace
+from sgg.trainer.runs.migrations import migrate_weights, v1_digest
+from sgg.workspace import Workspace, resolve
 
 
-def load_spec(run: Run, code_folder: Path, named: Collection[str], train: TrainSettings | None = None) -> Spec:
-    """The run's own, or that of `train`. A user's class is imported only if it is `named` again, and unchanged."""
-    train = train or run.info.train
-    own = [name for name in (train.head, *train.modules, *train.debias) if ":" in name]
-    for name in own:
+def trusted_sources(run: Run, named: Collection[str], current: Callable[[str], Source]) -> dict[str, Source]:
+    """The user's classes as the run was trained with them. Each must be `named` again before any is run."""
+    sources = {}
+    for name in (name for name in run.info.train.components if ":" in name):
         if name not in named:
-            raise UserError(f"{run.folder} runs the code of {name}; if you trust it, name it with --code {name}")
-    for name, found in user_code.fingerprints(own, code_folder).items():
-        if run.info.code.get(name, found) != found:
-            raise UserError(f"the source of {name} has changed since {run.folder} was trained; {run.retraining}")
-    return Spec.of(train, code_folder)
+            how = "pass the class as `code`" if name.startswith("__main__:") else f"name it with --code {name}"
+            raise UserError(f"{run.folder} runs the code of {name}; if you trust it, {how}")
+        if (kept := run.source(name)) is None:
+            sources[name] = current(name)
+            if v1_digest(sources[name]) != run.info.code[name]:
+                raise UserError(f"the source of {name} has changed since {run.folder} was trained; {run.retraining}")
+            continue
+        sources[name] = kept
+        with suppress(UserError):  # the file may be gone, or half edited
+            if (now := current(name)).digest == kept.digest:
+                sources[name] = now
+        if sources[name] is kept:
+            say(f"Using {name} as it was when {run.folder} was trained; later edits need a new run")
+    return sources
 
 
-def load_model(run: Run, spec: Spec, device: torch.device) -> RelationModel:
-    shape = run.info.store.shape if run.info.store else None
-    model = RelationModel(spec, Setup(spec.train, run.priors, shape, run.info.epoch_steps))
+def load_system(run: Run, spec: Spec, folder: Path, device: torch.device) -> System:
+    """`folder` holds the components' data files."""
+    for name, expected in run.info.files.items():
+        if not (path := resolve(name, folder)).is_file() or file_digest(path) != expected:
+            raise UserError(f"{path} has changed or gone since {run.folder} was trained; {run.retraining}")
+    info = run.info
+    inputs = ModelInputs(run.priors, info.store.shape if info.store else None, info.epoch_steps, run.statistics())
+    system = build_system(spec, inputs, folder)
     try:
-        model.load_state_dict(safetensors.torch.load(run.weights()))
+        system.load_state_dict(migrate_weights(safetensors.torch.load(run.weights()), info.format, info.train))
     except RuntimeError as error:
         mismatch = " ".join(str(error).split("\n")[1].split())
         raise UserError(f"{run.weights_path} does not fit the run's settings: {mismatch:.300}") from None
-    return model.to(device).eval()
+    return system.to(device).eval()
 
 
 class LoadedRun:
@@ -63,19 +80,20 @@ class LoadedRun:
             what = "annotations" if run.info.annotations != self.prepared.digest else "features"
             raise UserError(f"the {what} have changed since {run.folder} was trained; {run.retraining}")
         self.offsets_only = workspace.settings.eval.logits == "offsets"
-        if self.offsets_only and not any(overrides(module.type, Module, "offset") for module in spec.modules):
+        if self.offsets_only and not spec.with_hook("offset"):
             raise UserError(f"eval.logits is offsets, but no module of {run.folder} gives one")
-        self.loader = Loader(self.prepared.scenes, index, spec.train, spec.train.task == "sgdet")
-        self.model = load_model(run, spec, pick_device(workspace.settings.device))
+        self.loader = Loader(self.prepared.scenes, index, spec.train)
+        self.system = load_system(run, spec, workspace.home, pick_device(workspace.settings.device))
+        use_fast_paths(self.system, workspace.settings.fast_paths)
 
     def predict(self, images: np.ndarray) -> Iterator[tuple[int, Prediction]]:
         return predict_images(
-            self.model, self.loader, images, self.workspace.settings.eval.batch_size, self.offsets_only
+            self.system, self.loader, images, self.workspace.settings.eval.batch_size, self.offsets_only
         )
 
     def score(self, split: Split, protocol: Protocol = "vg", predictions: Path | None = None) -> Results:
         scenes, settings, task = self.prepared.scenes, self.workspace.settings.eval, self.spec.train.task
-        if task == "sgdet" and split == "train":
+        if not task.gives_boxes and split == "train":
             raise UserError("the detections of training images were chosen by their annotations; use val or test")
         if not len(images := scenes.images(split)):
             raise UserError(f"the {split} split is empty; see data.val_fraction and data.test_fraction")
@@ -94,4 +112,4 @@ class LoadedRun:
             write_records(predictions, records())
         else:
             list(records())
-        return evaluator.results()
+        return replace(evaluator.results(), weights=self.run.info.weights)

@@ -1,0 +1,1 @@
+"""The demo dataset, generated from a seed."""

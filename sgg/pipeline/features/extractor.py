@@ -1,0 +1,166 @@
+"""Images in, features out: the networks of the extraction settings, on one device."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sgg.cache.features import Precision
+from sgg.cache.rows import unpack
+from sgg.console import quiet
+from sgg.errors import UserError
+from sgg.pipeline.features.batches import Decoded, Request, read_batches
+from sgg.pipeline.features.encoding import Encoding, Extracted
+from sgg.pipeline.networks.interface import Network
+from sgg.pipeline.networks.rcnn.config import require_detectron2
+from sgg.pipeline.networks.weights import NetworkFiles, locate
+from sgg.runtime.devices import has_bfloat16, use_fast_paths
+from sgg.settings.sections import ExtractSettings
+
+__all__ = ["Extracted", "Extractor", "Request"]
+
+_TRIAL_IMAGES = 4
+_TRIAL_BOXES = 16
+_STAND_INS = np.array([[0, 0, 4, 4], [3, 1, 8, 6], [1, 5, 3, 7], [5, 6, 6, 7]], np.float32) / 8
+"""Boxes, as shares of the image, on which precisions are compared where none is annotated."""
+
+
+MEAN_COSINE = 0.999
+WORST_COSINE = 0.998
+
+
+class Extractor:
+    def __init__(
+        self,
+        settings: ExtractSettings,
+        home: Path,
+        device: torch.device,
+        precision: Precision = "float32",
+        fast_paths: bool = True,
+    ) -> None:
+        """A precision that the device lacks becomes float32, which it was chosen to agree with."""
+        self.settings, self.device = settings, device
+        files = locate(settings, home)
+        with quiet():
+            self._exact = [
+                _load(network, network is files.detector, settings).eval().requires_grad_(False).to(device)
+                for network in (files.detector, files.backbone)
+                if network
+            ]
+        use_fast_paths(self._exact[0], fast_paths)
+        scores = self._exact[0].shape.model_dump(include={"logits", "class_boxes", "classes"})
+        self.shape = self._exact[-1].shape.model_copy(update=scores)
+        self._use(precision if precision in candidates(device) else "float32")
+
+    def run(self, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | UserError]]:
+        """Each request's position, in any order, with its features or the reason why it has none."""
+        running: deque[Encoding] = deque()
+        for images, failures in read_batches(requests, [network.sizing for network in self.networks], self.device):
+            yield from failures
+            if images:
+                running.append(Encoding(images, self.networks, self.settings))
+            # A GPU is given its next batch before the host waits for the last.
+            if len(running) > (self.device.type == "cuda"):
+                yield from self._finish(running.popleft())
+        for encoding in running:
+            yield from self._finish(encoding)
+
+    def choose_precision(self, requests: Sequence[Request]) -> Precision:
+        """Switch to the first 16-bit type whose stored features agree with float32 on the first readable images."""
+        choices = candidates(self.device) if self.settings.precision == "auto" else []
+        images = self._trial_images(requests) if choices else []
+        self._use("float32")
+        exact = self._trial(images, "float16")
+        for precision in choices if exact else []:
+            self._use(precision)
+            if (found := self._trial(images, self.settings.dtype)) and all(map(agree, found, exact)):
+                return precision
+        self._use("float32")
+        return "float32"
+
+    def _use(self, precision: Precision) -> None:
+        self.precision = precision
+        self.networks = self._exact
+        if precision != "float32":
+            self.networks = deepcopy(self._exact)
+            for network in self.networks:
+                network.narrow(getattr(torch, precision))
+
+    def _finish(self, encoding: Encoding) -> list[tuple[int, Extracted | UserError]]:
+        try:
+            return list(zip((image.number for image in encoding.images), encoding.wait(), strict=True))
+        except FloatingPointError:
+            return [(image.number, self._in_float32(image)) for image in encoding.images]
+
+    def _in_float32(self, image: Decoded) -> Extracted | UserError:
+        try:
+            return Encoding([image], self._exact, self.settings).wait()[0]
+        except FloatingPointError:
+            return UserError(
+                f"{image.request.path} gives features that are not finite, even in float32; check the weights"
+            )
+
+    def _trial_images(self, requests: Sequence[Request]) -> list[Decoded]:
+        """The first readable images, with fixed boxes: detections would differ between the precisions."""
+        chosen: list[Decoded] = []
+        for request in requests:
+            for image in next(read_batches([request], [network.sizing for network in self._exact], self.device))[0]:
+                boxes = request.boxes
+                if boxes is None or not len(boxes):
+                    boxes = _STAND_INS * np.tile(image.size, 2)
+                fixed = request._replace(boxes=boxes[:_TRIAL_BOXES], annotated=True, detected=False)
+                chosen.append(image._replace(request=fixed))
+            if len(chosen) == _TRIAL_IMAGES:
+                break
+        return chosen
+
+    def _trial(self, images: list[Decoded], dtype: str) -> list[list[np.ndarray]]:
+        """Each source's own packed features, so that a detector is checked beside a backbone; none if not finite."""
+        settings = self.settings.model_copy(update={"dtype": dtype})
+        rows: list[list[np.ndarray]] = [[] for _ in self.networks] if images else []
+        for image in images:
+            for network, resized, found in zip(self.networks, image.resized, rows, strict=True):
+                try:
+                    features = Encoding([image._replace(resized=[resized])], [network], settings).wait()[0].annotated
+                except FloatingPointError:
+                    return []
+                assert features is not None
+                found += [features.roi, features.union]
+        return rows
+
+
+def _load(files: NetworkFiles, detector: bool, settings: ExtractSettings) -> Network:
+    """Transformers and Detectron2 each take seconds to import, so only the one in use is."""
+    if files.kind == "hf":
+        from sgg.pipeline.networks.hf.backbone import Backbone
+        from sgg.pipeline.networks.hf.detr import Detr
+
+        return Detr(files, settings) if detector else Backbone(files, settings)
+    require_detectron2()
+    from sgg.pipeline.networks.rcnn.detectron import load_detectron
+    from sgg.pipeline.networks.rcnn.maskrcnn import load_maskrcnn
+
+    return load_maskrcnn(files, settings) if files.kind == "maskrcnn" else load_detectron(files, settings)
+
+
+def candidates(device: torch.device) -> list[Precision]:
+    """The best first: float16 has three more bits than bfloat16, but only GPUs are fast at it."""
+    found: list[Precision] = ["float16"] if device.type == "cuda" else []
+    return [*found, "bfloat16"] if has_bfloat16(device) else found
+
+
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    """Of each two rows. Two rows of zeros agree."""
+    first, second = first.double(), second.double()
+    return ((first * second).sum(1) + 1e-30) / (first.norm(dim=1) * second.norm(dim=1) + 1e-30)
+
+
+def agree(found: Sequence[np.ndarray], exact: Sequence[np.ndarray]) -> bool:
+    """Whether arrays of packed rows are close enough to the exact ones."""
+    each = [cosines(*(unpack(torch.from_numpy(rows)) for rows in both)) for both in zip(found, exact, strict=True)]
+    values = torch.cat(each)
+    return bool(values.mean() >= MEAN_COSINE and values.min() >= WORST_COSINE)

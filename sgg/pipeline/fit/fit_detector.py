@@ -1,0 +1,42 @@
+"""`sgg fit-detector`: an R-CNN trained on the workspace's own boxes, saved as `extract.detector` takes it."""
+
+import torch
+
+from sgg.console import quiet
+from sgg.datasets.prepared import load_prepared
+from sgg.files.atomic import exclusive, publishing, refuse_foreign, replacing, write_json
+from sgg.pipeline.networks.rcnn.config import for_inference, require_detectron2
+from sgg.runtime.devices import pick_device
+from sgg.settings.overrides import parse_yaml, to_yaml
+from sgg.workspace import Workspace
+
+
+def fit_detector(workspace: Workspace) -> dict[str, float | None]:
+    """Write `detector/`, and return COCO's AP, AP50 and AP75 on the validation split, in percent."""
+    require_detectron2()
+    prepared = load_prepared(workspace)
+    folder = workspace.folder / "detector"
+    fitted = (folder / "metrics.json").exists()  # without it, files of these names are a detector of the user's
+    refuse_foreign(folder, ["config.yaml", "model.pth", "metrics.json"] if fitted else [], "fit-detector")
+    with exclusive(folder), quiet():
+        from sgg.pipeline.fit.model import initial_model, training_config
+        from sgg.pipeline.fit.training import average_precision, train
+
+        device = pick_device(workspace.settings.device)
+        cfg = training_config(workspace, prepared.scenes.vocabulary.classes[1:])
+        model = initial_model(workspace, cfg).to(device)
+        if device.type == "cpu":
+            model.to(memory_format=torch.channels_last)
+        train(model, cfg, prepared)
+        metrics = average_precision(model, cfg, prepared)
+
+        with publishing(folder) as draft:
+            config = for_inference(parse_yaml(cfg.dump(), "the detector's config"))
+            (draft / "config.yaml").write_text(to_yaml(config, flow=None, old_dialect=True), encoding="utf-8")
+            # Given a path, torch would write its name into the file, and hide a full disk behind an error of its own.
+            with replacing(draft / "model.pth") as path, path.open("wb") as file:
+                torch.save(
+                    {"model": {key: value.cpu().contiguous() for key, value in model.state_dict().items()}}, file
+                )
+            write_json(draft / "metrics.json", metrics)
+    return metrics

@@ -1,0 +1,103 @@
+"""DETR (Carion et al. 2020) and its descendants: a backbone, a projection of its map, and a box for each query."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.ops import box_convert, box_iou
+from transformers import AutoModelForObjectDetection
+
+from sgg.cache.features import FeatureShape
+from sgg.errors import UserError
+from sgg.pipeline.networks.folding import fold_neighbours
+from sgg.pipeline.networks.hf.loading import load_model, read_preprocessing
+from sgg.pipeline.networks.interface import Detections, Network, Pixels, require_finite
+from sgg.pipeline.networks.weights import NetworkFiles
+from sgg.runtime.devices import upload
+from sgg.settings.sections import ExtractSettings
+from sgg.structures.boxes import MATCH_IOU
+from sgg.structures.scenes import BACKGROUND, normal_name
+
+_PROJECTIONS = ("input_projection", "input_proj", "encoder_input_proj")  # DETR's, Deformable DETR's and RT-DETR's
+
+
+@dataclass(frozen=True)
+class _View:
+    feature_map: Tensor
+    boxes: Tensor
+    """[images, queries, 4]."""
+    logits: Tensor
+    """[images, queries, logits]."""
+    settings: ExtractSettings
+
+    def describe(self, rois: Tensor) -> tuple[None, Tensor]:
+        """A box takes the logits of the query that it overlaps most, or zeros if none matches."""
+        rois = upload(rois, self.boxes.device)
+        images = rois[:, 0].long()
+        overlaps = box_iou(rois[:, 1:], self.boxes.flatten(0, 1)).unflatten(1, self.boxes.shape[:2])
+        best, queries = overlaps[torch.arange(len(rois), device=rois.device), images].max(1)
+        return None, self.logits[images, queries] * (best >= MATCH_IOU)[:, None]
+
+    def detect(self, proposals: Tensor) -> list[Detections]:
+        require_finite(self.boxes, self.logits)
+        boxes, logits = self.boxes.cpu(), self.logits.cpu()
+        scores = logits.softmax(2)[..., 1:].amax(2)
+        found = []
+        for image, order in enumerate(scores.argsort(dim=1, descending=True, stable=True)):
+            kept = order[scores[image, order] > self.settings.min_score][: self.settings.detections]
+            found.append(Detections(boxes[image, kept], scores[image, kept], logits[image, kept]))
+        return found
+
+
+class Detr(Network):
+    def __init__(self, files: NetworkFiles, settings: ExtractSettings) -> None:
+        model = load_model(AutoModelForObjectDetection, files, "detector")
+        config, core = model.config, model.base_model
+        if not (hasattr(core, "backbone") and _projections(core)):
+            raise UserError(f"{files.name} is a {config.model_type}; of Hugging Face's detectors, sgg runs the DETRs")
+        sizing, mean, std = read_preprocessing(files, config)
+        if hasattr(core, "encoder_input_proj"):  # RT-DETR adds its levels to each other, so each must halve exactly
+            sizing = replace(sizing, patch=32)
+        channels = next(part for part in _projections(core)[0].modules() if isinstance(part, nn.Conv2d)).out_channels
+        names = (BACKGROUND, *(normal_name(config.id2label[label]) for label in sorted(config.id2label)))
+        shape = FeatureShape(
+            roi=settings.grid**2 * channels, channels=channels, grid=settings.grid, logits=len(names), classes=names
+        )
+        super().__init__(shape, sizing.with_short(settings.size), mean, std)
+        probe = torch.linspace(-2, 2, 3 * 64 * 64).view(1, 3, 64, 64)
+        core.backbone = fold_neighbours(core.backbone, lambda net: net(probe, torch.ones(1, 64, 64))[-1][0])
+        core.backbone.to(memory_format=torch.channels_last)
+        core.backbone.register_forward_pre_hook(_to_own_dtype)
+        for projection in _projections(core):
+            projection.register_forward_pre_hook(_to_own_dtype)
+        self.model: Any = model
+        self.settings = settings
+
+    def heavy_parts(self) -> list[nn.Module]:
+        return [self.model.base_model.backbone]
+
+    def forward(self, pixels: Pixels) -> _View:
+        projections = _projections(self.model.base_model)
+        maps: list[Tensor] = []
+        # Of several levels, the second has stride 16.
+        with projections[min(1, len(projections) - 1)].register_forward_hook(lambda _, __, output: maps.append(output)):
+            output = self.model(pixel_values=self.normalize(pixels))
+        boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy").clamp(0, 1)
+        boxes[..., ::2] *= pixels.values.shape[2]
+        boxes[..., 1::2] *= pixels.values.shape[1]
+        # Models with a sigmoid for each class have no background logit; one of 0 gives a lone class the same score.
+        has_background = output.logits.shape[2] == self.shape.logits
+        logits = output.logits.roll(1, 2) if has_background else functional.pad(output.logits, (1, 0))
+        return _View(maps[0], boxes, logits, self.settings)
+
+
+def _projections(core: nn.Module) -> list[nn.Module]:
+    found = next((getattr(core, name) for name in _PROJECTIONS if hasattr(core, name)), nn.ModuleList())
+    return list(found) if isinstance(found, nn.ModuleList) else [found]
+
+
+def _to_own_dtype(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Carries values into the 16-bit backbone, and out of it into the float32 transformer."""
+    return inputs[0].to(next(module.parameters()).dtype), *inputs[1:]

@@ -1,0 +1,93 @@
+"""The files behind the extraction settings, and their fingerprint. No network library is imported to find them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sgg.console import quiet
+from sgg.errors import UserError
+from sgg.files.fingerprints import digest, file_digest
+from sgg.pipeline.networks.hf import hub
+from sgg.pipeline.networks.rcnn.config import find_config, for_inference, read_config
+from sgg.settings.overrides import to_yaml
+from sgg.settings.sections import ExtractSettings
+from sgg.workspace import Workspace, resolve
+
+Hasher = Callable[[Sequence[Path]], Iterable[str | bytes]]
+
+
+@dataclass(frozen=True)
+class NetworkFiles:
+    kind: str
+    """hf, detectron2 or maskrcnn."""
+    name: str
+    """The setting as written, for messages."""
+    path: Path
+    """A Hugging Face model's folder, or an R-CNN's weight file."""
+    config: dict[str, Any] | None = None
+    """A Detectron2 config, merged with its bases."""
+
+    @property
+    def files(self) -> list[Path]:
+        return hub.model_files(self.path) if self.kind == "hf" else [self.path]
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    detector: NetworkFiles | None
+    backbone: NetworkFiles | None
+
+    def fingerprint(self, hash_files: Hasher = lambda paths: map(file_digest, paths)) -> str:
+        """A digest of the content alone, so that moved or renamed files keep it."""
+        networks = (self.detector, self.backbone)
+        paths = [path for network in networks if network for path in network.files]
+        contents = [value.decode() if isinstance(value, bytes) else value for value in hash_files(paths)]
+        return digest([network and (network.kind, network.config) for network in networks], contents)
+
+    def detector_config(self) -> str | None:
+        """A Detectron2 detector's config as YAML that needs no other file and has the same fingerprint."""
+        return to_yaml(self.detector.config) if self.detector and self.detector.config else None
+
+
+def fingerprint(workspace: Workspace) -> str:
+    files = locate(workspace.settings.extract, workspace.weights_home)
+    return files.fingerprint(partial(workspace.file_digests, "weights"))
+
+
+def locate(settings: ExtractSettings, home: Path) -> ModelFiles:
+    """Relative paths start at `home`. A Hugging Face model is downloaded if the local cache lacks it."""
+    return ModelFiles(
+        _network(settings.detector, settings.weights, home) if settings.detector else None,
+        _network(settings.backbone, None, home) if settings.backbone else None,
+    )
+
+
+def _network(setting: str, weights: str | None, home: Path) -> NetworkFiles:
+    kind, _, name = setting.partition(":")
+    local = resolve(name, home)
+    if kind == "hf":
+        return NetworkFiles(kind, setting, hub.find_model(name, local))
+    if kind == "maskrcnn":
+        return NetworkFiles(kind, setting, _weight_file(local, "extract.detector"))
+    config = for_inference(read_config(find_config(name, local)))
+    if not weights:
+        source = "" if local.is_file() else f"; the model zoo publishes it at {_zoo_address(name)}"
+        raise UserError(f"{setting} has no weights; set extract.weights to its weight file{source}")
+    return NetworkFiles(kind, setting, _weight_file(resolve(weights, home), "extract.weights"), config)
+
+
+def _weight_file(path: Path, key: str) -> Path:
+    if not path.is_file():
+        raise UserError(f"{path}: no such weight file; correct {key}")
+    return path
+
+
+def _zoo_address(name: str) -> str:
+    with quiet():
+        from detectron2.model_zoo import get_checkpoint_url
+    try:
+        return str(get_checkpoint_url(name))
+    except RuntimeError:
+        return "https://github.com/facebookresearch/detectron2/blob/main/MODEL_ZOO.md"

@@ -1,0 +1,16 @@
+"""Settings of a whole process. Only the command line and sgg's own workers make them, never the library."""
+
+import ctypes
+import platform
+import warnings
+
+
+def configure_process() -> None:
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # sgg has its own limit on pixels
+    warnings.filterwarnings("ignore", "Corrupt EXIF data")  # it counts as none
+    if platform.libc_ver()[0] == "glibc":
+        # By default glibc hands freed tensors back, and every step pays to fault them in again.
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        for size in (2**25, 2**28):  # an older glibc refuses the second
+            ctypes.CDLL(None).mallopt(mmap_threshold, size)

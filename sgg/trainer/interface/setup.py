@@ -1,0 +1,89 @@
+"""What a component may know before training starts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from sgg.cache.features import FeatureShape
+from sgg.errors import UserError
+from sgg.settings.sections import TrainSettings
+from sgg.stats.priors import Priors
+from sgg.structures.scenes import Scenes
+
+Shared = TypeVar("Shared", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The training split, and nothing of the others."""
+
+    scenes: Scenes
+    image_ids: np.ndarray
+    """[images]: each one's line in `data/scenes.jsonl`, from 0."""
+    priors: Priors
+    folder: Path
+    """Where the paths of `Component.files` start."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a component is built from. It is the same in training and when the run is loaded."""
+
+    train: TrainSettings
+    priors: Priors
+    """Its marginals count the relations as the sampler gives them."""
+    features: FeatureShape | None
+    """None with no images."""
+    epoch_steps: int
+    folder: Path = Path()
+    """Where the paths of `Component.files` start."""
+    statistics: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """What this component's own `statistics` hook returned."""
+    pair_width: int = 0
+    """For all but the head: the width of the head's pair vectors."""
+    _shared: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return self.train.width
+
+    @property
+    def classes(self) -> int:
+        """With the background, as is `predicates`."""
+        return len(self.priors.vocabulary.classes)
+
+    @property
+    def predicates(self) -> int:
+        return len(self.priors.vocabulary.predicates)
+
+    @property
+    def learns_labels(self) -> bool:
+        """Whether a head's object logits would be used."""
+        return not self.train.task.gives_labels and self.train.labels == "learned"
+
+    def label_table(self) -> nn.Embedding:
+        """A trainable copy of the classes' word embeddings, less the mean that they share."""
+        return _embedding(self.priors.label_vectors)
+
+    def predicate_table(self) -> nn.Embedding:
+        """The same for the predicates. Row 0, the background's, is noise."""
+        if self.priors.predicate_vectors is None:
+            raise UserError("priors/ has no word embeddings of the predicates; run `sgg stats`")
+        return _embedding(self.priors.predicate_vectors)
+
+    def shared(self, build: Callable[["Setup"], Shared]) -> Shared:
+        """The model's one instance of a layer that several components use."""
+        if build not in self._shared:
+            self._shared[build] = build(self)
+        return self._shared[build]
+
+
+def _embedding(vectors: np.ndarray) -> nn.Embedding:
+    table = torch.tensor(vectors)
+    table[1:] -= table[1:].mean(0)
+    return nn.Embedding.from_pretrained(table, freeze=False)

@@ -1,0 +1,90 @@
+"""Finished cells are keyed by two version numbers. Whoever changes a seeded result here must raise its number."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import sgg
+from sgg.evaluation.evaluator import Evaluator
+from sgg.evaluation.results import METRICS_VERSION
+from sgg.studies.cells import Cell
+from sgg.trainer.debias import DEBIAS
+from sgg.trainer.engine.job import TRAINING_VERSION
+from sgg.trainer.heads import HEADS
+from sgg.trainer.losses import LOSSES
+from sgg.trainer.modules import MODULES
+from tests.evaluation.cases import random_prediction, random_scenes
+from tests.small import job_of
+
+MODELS = {
+    **{head: {"head": head, "task": "sgcls"} for head in HEADS},
+    **{name: {"modules": [name]} for name in MODULES},
+    **{name: {"debias": [name]} for name in DEBIAS},
+    **{name: {"loss": name} for name in LOSSES},
+    "sgdet": {"task": "sgdet"},
+}
+LOSSES_BY_VERSION = {
+    2: {
+        "freq": 2.0854,
+        "product": 2.5750,
+        "imp": 4.4606,
+        "motifs": 4.2328,
+        "transformer": 4.2962,
+        "grcnn": 4.5709,
+        "bgnn": 2.9954,
+        "lam": 0.3494,
+        "lcm": 0.3509,
+        "eem": 0.4512,
+        "scene": 1.0293,
+        "transfer": 0.9911,
+        "calibration": 0.8243,
+        "bls": 0.3496,
+        "reweight": 0.3500,
+        "tde": 0.3496,
+        "logit-adjust": 0.3496,
+        "cross-entropy": 0.3496,
+        "multi-label": 0.3497,
+        "focal": 0.1527,
+        "sgdet": 4.4388,
+    }
+}
+METRICS_BY_VERSION = {
+    2: {
+        "predcls vg": 1326.5479,
+        "predcls vrd": 1210.1123,
+        "sgcls vg": 810.8114,
+        "sgdet vg": 599.4202,
+    }
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_seeded_training_changes_only_with_its_version(small, name):
+    run = sgg.train(small.override({"train": MODELS[name] | {"epochs": 2, "learning_rate": 0.01}}))
+    loss = pd.read_csv(run.folder / "curves.csv")["loss"].iloc[-1]
+    assert loss == pytest.approx(LOSSES_BY_VERSION[TRAINING_VERSION].get(name, 0), rel=2e-3), f"{name!r}: {loss:.4f},"
+
+
+@pytest.mark.parametrize(
+    ("task", "protocol"), [("predcls", "vg"), ("predcls", "vrd"), ("sgcls", "vg"), ("sgdet", "vg")]
+)
+def test_the_metrics_of_seeded_predictions_change_only_with_their_version(task, protocol):
+    rng = np.random.default_rng(0)
+    scenes = random_scenes(rng, 60)
+    evaluator = Evaluator(scenes, "test", task, protocol, [3, 20], [2])
+    for image in scenes.images("test").tolist():
+        evaluator.add(image, random_prediction(rng, scenes[image], task, ties=True))
+    total, name = sum(filter(None, evaluator.results().metrics().values())), f"{task} {protocol}"
+    assert total == pytest.approx(METRICS_BY_VERSION[METRICS_VERSION].get(name, 0), abs=1e-3), f"{name!r}: {total:.4f},"
+
+
+def test_a_new_version_reaches_finished_cells(small, monkeypatch):
+    def places():
+        cell = Cell("row", 0, None, job_of(small))
+        return cell.folder.name, cell.results_path("val", "vg").name
+
+    first = places()
+    monkeypatch.setattr("sgg.studies.cells.METRICS_VERSION", 99)
+    second = places()
+    monkeypatch.setattr("sgg.trainer.engine.job.TRAINING_VERSION", 99)
+    assert first[0] == second[0] != places()[0] and first[1] != second[1]
