@@ -51,7 +51,7 @@ extract:
   nms: 0.3
   # Unordered pairs of detections that a validation or test image keeps.
   eval_pairs: 2048
-  # The same for a training image.
+  # The same for a training image, chosen by its annotations; null treats it as any other, as folds need.
   train_pairs: 512
   # The numcodecs compressor of new parts: zstd, blosc, gzip or null.
   compressor: null
@@ -117,7 +117,7 @@ train:
   loss_weights: {}
   # auto trains in bfloat16 where the hardware has it. Evaluation is always in float32.
   precision: auto
-  # The validation metric that picks the checkpoint; vrd/R@50 is R@50 under VRD's protocol.
+  # The validation metric that picks the checkpoint, or null for the last; vrd/R@50 is under VRD's protocol.
   select: F@50
   # Seeds the weights, dropout and sampling.
   seed: 0
@@ -278,8 +278,10 @@ detector:
 
 # Where extraction, statistics and studies run.
 dask:
-  # A Dask scheduler's address; null uses this machine, with a worker for each GPU.
+  # A Dask scheduler's address; null uses this machine.
   scheduler: null
+  # The cells that a study runs at once on this machine; null fills its cores and GPUs, as far as memory allows.
+  workers: null
 
 # auto, cpu, cuda or cuda:N.
 device: auto

@@ -144,7 +144,7 @@ class _Maker:
         own[: len(near)] = near + self.rng.normal(0, 0.04, near.shape) * np.tile(near[:, 2:] - near[:, :2], 2)
         own = self.rng.permutation(boxes.clip(own, np.array(SIZE)))
         scores = np.sort(self.rng.random(count, np.float32))[::-1]
-        if training:
+        if training := training and self.settings.train_pairs is not None:
             pairs = training_pairs(own, scores, scene.boxes, self.settings.train_pairs)
         else:
             pairs = best_pairs(scores, self.settings.eval_pairs)

@@ -1,4 +1,4 @@
 from sgg.cli import main
 
-if __name__ == "__main__":  # Dask's spawned workers import this file too
+if __name__ == "__main__":
     main()

@@ -186,6 +186,7 @@ def ablate(
     seeds: Annotated[int | None, Option(min=1, help="Seeds for each row; 3 unless the study says.")] = None,
     split: Annotated[Literal["val", "test"], Option(help="test scores the finished cells and trains none.")] = "val",
     protocol: Annotated[Literal["vg", "vrd"] | None, Option(help="vg unless the study says.")] = None,
+    folds: Annotated[int | None, Option(min=1, help="Cross-validate over the train and val images.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells and estimate the time.")] = False,
     overrides: Overrides = None,
 ) -> None:
@@ -196,11 +197,11 @@ def ablate(
 
     workspace, axes = _workspace(overrides), parse_grid(grid or [])
     if dry_run:
-        cells = estimate(workspace, study, axes, seeds, protocol)
+        cells = estimate(workspace, study, axes, seeds, protocol, folds)
         show_table(cells, f"The cells of {study}", digits=1)
-        print(f"About {cells['minutes'].sum():,.1f} minutes on this machine, one cell at a time")
+        print(f"About {cells['minutes'].sum():,.1f} minutes on this machine, to be shared among its workers")
         return
-    outcome = ablate(workspace, study, axes, seeds, split, protocol)
+    outcome = ablate(workspace, study, axes, seeds, split, protocol, folds)
     show_table(outcome.display, outcome.caption)
     print(f"{outcome.verdict}\nThe report is {outcome.report}")
     if outcome.failures:

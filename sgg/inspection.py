@@ -72,9 +72,9 @@ def _stores(workspace: Workspace, index: Index | None, verify: bool, found: Insp
         in_use = index is not None and index.store == store
         lost = set(index.parts.tolist()) - {part.location.name for part in scan.parts} if index and in_use else set()
         damaged = sorted(lost | {part.name for part in scan.damaged})
-        found.damage.extend(f"The part {store.parts / name} is damaged; `sgg extract` mends it" for name in damaged)
+        found.damage.extend(f"The part {store.parts / name} is damaged; `sgg extract` repairs it" for name in damaged)
         if info is None and scan.parts:
-            found.damage.append(f"{store.location}/store.json is damaged; `sgg extract` mends it")
+            found.damage.append(f"{store.location}/store.json is damaged; `sgg extract` repairs it")
         rows.append(
             {
                 "store": store.location.name + " *" * in_use,
@@ -98,8 +98,7 @@ def _runs(workspace: Workspace, found: Inspection) -> None:
             run = Run.open(folder)
             run.weights()
             run.statistics()
-            for name in run.info.sources:
-                run.source(name)
+            run.sources(workspace.folder)
             model = run.info.train.description
             row = {"run": folder.name, "task": run.info.train.task, "model": model, "features": run.info.features}
             rows.append(row | {"classes": len(run.priors.vocabulary.classes) - 1, "parameters": run.info.parameters})

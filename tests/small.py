@@ -12,6 +12,7 @@ from sgg.trainer.engine.job import Job
 SHAPE = FeatureShape(roi=12, channels=6, grid=2, logits=7, class_boxes=True)
 SETTINGS = {
     "device": "cpu",
+    "dask.workers": 1,
     "extract": {"detector": "hf:generated", "backbone": None, "boxes": ["annotated", "detected"], "part_size": 8},
     "extract.detections": 8,
     "extract.eval_pairs": 20,

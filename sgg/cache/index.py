@@ -89,7 +89,7 @@ def load_index(workspace: Workspace, prepared: Prepared, kind: BoxKind = "annota
         return open_index(workspace, name.decode(errors="replace"))
     # Version 1 gave the index the note's name. In a shared cache it may be another workspace's.
     index, summary = open_index(workspace, note.name), workspace.folder / "cache" / "index.json"
-    if workspace.settings.extract.cache != "cache" and not (summary.exists() and index.digest in summary.read_text()):
+    if not (summary.exists() and index.digest in summary.read_text()):
         command = workspace.command("extract", "data.", "extract.")
         raise UserError(f"the index in {Location.of_cache(workspace)} may be another workspace's; run `{command}`")
     return index

@@ -49,7 +49,7 @@ class Reader:
             if cause in _UNREACHABLE:
                 raise UserError(f"the part {location} is out of reach ({cause}); check your access to it") from error
             mark_suspect(location)
-            raise UserError(f"the part {location} cannot be read ({cause}); `sgg extract` mends it") from error
+            raise UserError(f"the part {location} cannot be read ({cause}); `sgg extract` repairs it") from error
         return Features(*(np.concatenate(arrays) if arrays else NO_ROWS for arrays in rows.values()))
 
     def _array(self, part: int, name: str) -> Any:

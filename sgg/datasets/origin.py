@@ -1,4 +1,4 @@
-"""A workspace's data settings, resolved to a reader, source files and a images' folder."""
+"""A workspace's data settings, resolved to a reader, source files and the images' folder."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -37,8 +37,8 @@ def show_table(frame: pd.DataFrame, caption: str, digits: int = 2) -> None:
     console.print(table, "")
 
 
-def show_metrics(figures: Mapping[str, float | None], caption: str) -> None:
-    show_table(pd.DataFrame([figures]), caption)
+def show_metrics(metrics: Mapping[str, float | None], caption: str) -> None:
+    show_table(pd.DataFrame([metrics]), caption)
 
 
 def show_results(results: Results, caption: str, as_json: bool, path: str | None = None) -> None:

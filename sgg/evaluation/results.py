@@ -1,18 +1,19 @@
 """The rank at which each annotated triple was first hit, and every metric that follows from it."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from statistics import harmonic_mean
+from statistics import fmean, harmonic_mean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import orjson
 
 from sgg.errors import UserError, check_format
-from sgg.evaluation.keys import GROUPS, Recall, metric_names, recall_metrics
+from sgg.evaluation.keys import GROUPS, Recall, metric_names, predicate_groups, recall_metrics
 from sgg.files.atomic import replacing
-from sgg.files.fingerprints import checked_arrays
+from sgg.files.fingerprints import checked_arrays, digest
 from sgg.settings.sections import Protocol
 from sgg.structures.scenes import Split
 from sgg.structures.task import Task
@@ -130,6 +131,27 @@ class Results:
                 columns[f"{prefix}R@{k}"] = np.where(support, 100 * recalls, np.nan)
         table = pd.DataFrame(columns).iloc[1:]
         return table.sort_values(["train_count", "predicate"], ascending=[False, True], ignore_index=True)
+
+    @classmethod
+    def pooled(cls, folds: Sequence["Results"]) -> "Results":
+        """Of one method on splits that share no image, as if they were one."""
+        if len(folds) == 1:
+            return folds[0]
+        starts = np.cumsum([0, *(own.images.max(initial=-1) + 1 for own in folds)])
+        counts = np.rint(np.mean([own.train_counts for own in folds], axis=0)).astype(np.int64)
+        objects = [own.object_metric for own in folds if own.object_metric is not None]
+        return replace(
+            folds[0],
+            truth_digest=digest([own.truth_digest for own in folds]),
+            object_metric=fmean(objects) if objects else None,
+            train_counts=counts,
+            groups=predicate_groups(tuple(folds[0].predicate_names), counts),
+            images=np.concatenate([own.images + start for own, start in zip(folds, starts, strict=False)]),
+            predicates=np.concatenate([own.predicates for own in folds]),
+            zero_shot=np.concatenate([own.zero_shot for own in folds]),
+            ranks=np.concatenate([own.ranks for own in folds], axis=1),
+            weights=None,
+        )
 
     def save(self, path: Path) -> None:
         values = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -17,7 +17,7 @@ from sgg.errors import UserError
 from sgg.files.atomic import exclusive, write_json
 from sgg.pipeline import plan
 from sgg.pipeline.networks.weights import fingerprint, locate
-from sgg.runtime.cluster import connect
+from sgg.runtime.cluster import connect, gpus_in_use
 from sgg.structures.task import BoxKind
 from sgg.workspace import Workspace
 
@@ -110,7 +110,7 @@ def _compute(
 
     with ExitStack() as stack:
         stack.callback(worker.unload)
-        cluster = stack.enter_context(connect(workspace.settings, gpus=True))
+        cluster = stack.enter_context(connect(workspace.settings, len(gpus_in_use(workspace.settings))))
         if (info := store.info()) is None:
             first = task(np.arange(min(len(scenes), 32)))
             first = replace(first, keys=[{"annotated": ""}] * len(first.keys))

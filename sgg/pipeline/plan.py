@@ -57,6 +57,11 @@ def shared_images(scenes: Scenes, contents: np.ndarray) -> list[tuple[str, str]]
     return [(scenes[first[i]].name, scenes[i].name) for i in np.flatnonzero(scenes.splits[first] != scenes.splits)]
 
 
+def _guided(scenes: Scenes, settings: ExtractSettings) -> np.ndarray:
+    """[images]: whether the annotations guide its detections and their pairs."""
+    return (scenes.splits == SPLITS.index("train")) & (settings.train_pairs is not None)
+
+
 def image_keys(prepared: Prepared, contents: np.ndarray, settings: ExtractSettings) -> Keys:
     """Everything that an entry depends on within its store."""
     scenes = prepared.scenes
@@ -64,7 +69,7 @@ def image_keys(prepared: Prepared, contents: np.ndarray, settings: ExtractSettin
     evaluation = digest(settings.model_dump(include=DETECTION_SETTINGS - {"train_pairs"})).encode()
     keys: Keys = {kind: np.empty(len(scenes), DIGESTS) for kind in settings.boxes}
     for images, piece in scenes.pieces():
-        offsets, in_train = piece.box_offsets.tolist(), (piece.splits == SPLITS.index("train")).tolist()
+        offsets, in_train = piece.box_offsets.tolist(), _guided(piece, settings).tolist()
         for row, image in enumerate(images.tolist()):
             pixels = b"%b %b %d" % (contents[image], piece.sizes[row].tobytes(), prepared.upright)
             keys["annotated"][image] = key = digest(pixels, piece.boxes[offsets[row] : offsets[row + 1]])
@@ -92,8 +97,8 @@ def estimate_bytes(
         counts * box_bytes + pairs * (6 + _distinct_share(scenes) * union_bytes) + union_bytes
     )
     if "detected" in wanted:
-        training, count = scenes.splits == SPLITS.index("train"), settings.detections
-        pairs = np.minimum(np.where(training, settings.train_pairs, settings.eval_pairs), count * (count - 1) // 2)
+        training, count = _guided(scenes, settings), settings.detections
+        pairs = np.minimum(np.where(training, settings.train_pairs or 0, settings.eval_pairs), count * (count - 1) // 2)
         class_boxes = ~training * shape.class_boxes * shape.logits * 16
         size += wanted["detected"] * (count * (box_bytes + 20 + class_boxes) + pairs * (6 + union_bytes) + union_bytes)
     return size.astype(np.int64)

@@ -31,6 +31,7 @@ class PartTask:
     precision: Precision = "float32"
 
     def requests(self) -> list[Request]:
+        guided = self.workspace.settings.extract.train_pairs is not None
         return [
             Request(
                 path=self.folder / scene.name,
@@ -39,7 +40,7 @@ class PartTask:
                 boxes=scene.boxes,
                 annotated="annotated" in keys,
                 detected="detected" in keys,
-                training=SPLITS[self.scenes.splits[image]] == "train",
+                training=guided and SPLITS[self.scenes.splits[image]] == "train",
             )
             for image, keys in enumerate(self.keys)
             for scene in [self.scenes[image]]

@@ -55,7 +55,7 @@ class Predictor:
         target = pick_device(validate(Settings, {"device": device}, "--device").device)
         given: dict[str, Source] = {}
         named = name_classes(list(code), Path.cwd(), given)
-        sources = trusted_sources(self.run, named, lambda name: given.get(name) or Source.find(name, Path.cwd()))
+        sources = trusted_sources(self.run, named, Path.cwd(), given)
         home = next(
             (home for home in self._homes if all(resolve(n, home).exists() for n in self.run.info.files)), Path()
         )

@@ -1,6 +1,8 @@
-"""Running tasks with Dask: in this process, on a worker for each GPU, or on the user's cluster."""
+"""Running tasks with Dask: in this process, on workers of this machine, or on the user's cluster."""
 
 import logging
+import os
+import sys
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +18,11 @@ from sgg.settings.sections import Settings
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_WORKER_BYTES = 700 * 2**20
+_CUDA_BYTES = 2 * 2**30
+"""What a process takes with torch and Dask alone, and what it adds, on the GPU and off it, to use one."""
+_TASKS_ON_A_GPU = 4
 
 # Dask's threads would share torch's random state and one device's memory.
 _one_torch_task = threading.Lock()
@@ -34,7 +41,7 @@ class Cluster:
         import dask
 
         if self.client:
-            yield from self._completed(function, items)
+            yield from self._completed(function, items, ahead=4)
             return
         remaining = iter(items)  # a few at a time, so that results stream
         while tasks := [dask.delayed(_Task(function, item))() for item in islice(remaining, 16)]:
@@ -46,23 +53,30 @@ class Cluster:
 
         on_device = _OnDevice(function, self.device, self.ranks)
         if self.client:
-            yield from self._completed(on_device, items)
+            yield from self._completed(on_device, items, ahead=0)
             return
         for item in items:
             yield dask.delayed(_Task(on_device, item))().compute(scheduler="synchronous")
 
-    def _completed(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    def _completed(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+        """Only `ahead` tasks wait for each worker, so that few wait behind a long one while another worker is idle."""
         from distributed import KilledWorker, as_completed
+        from distributed.comm import CommClosedError
 
-        submit = self.client.submit
-        futures = (submit(_Task(function, item), pure=False, priority=-rank) for rank, item in enumerate(items))
-        for future in as_completed(futures, loop=self.client.loop):
-            try:
-                yield future.result()
-            except KilledWorker:
-                raise UserError("one task killed several Dask workers; check their memory, then run again") from None
-            except CancelledError:
-                raise UserError("the Dask scheduler has gone; start it, and run this again to resume") from None
+        remaining, running = iter(items), as_completed(loop=self.client.loop)
+        try:
+            while True:
+                free = max(1, self.client.scheduler_info()["n_workers"]) * (1 + ahead) - running.count()
+                running.update(
+                    [self.client.submit(_Task(function, item), pure=False) for item in islice(remaining, max(free, 0))]
+                )
+                if running.is_empty():
+                    return
+                yield next(running).result()
+        except KilledWorker:
+            raise UserError("one task killed several Dask workers; check their memory, then run again") from None
+        except (CancelledError, CommClosedError):
+            raise UserError("the Dask scheduler has gone; start it, and run this again to resume") from None
 
 
 class _Task:
@@ -93,39 +107,80 @@ class _OnDevice:
             return self.function(item, device)
 
 
-@contextmanager
-def connect(settings: Settings, gpus: bool = False) -> Iterator[Cluster]:
-    """The cluster of `dask.scheduler`. Without one, `gpus` asks for a worker on each of this machine's GPUs."""
-    address, workers = settings.dask.scheduler, 1
-    if gpus and not address and settings.device in ("auto", "cuda"):
-        import torch
+def gpus_in_use(settings: Settings) -> list[int]:
+    import torch
 
-        workers = torch.cuda.device_count()
+    if settings.device in ("auto", "cuda"):
+        return list(range(torch.cuda.device_count()))
+    return [] if settings.device == "cpu" else [torch.device(settings.device).index]
+
+
+def workers_that_fit(settings: Settings, task_bytes: int) -> int:
+    """How many single-thread torch tasks of this size the machine runs at once, within this process's limits."""
+    import psutil
+    import torch
+    from dask.system import cpu_count
+    from distributed.system import memory_limit
+
+    memory = min(psutil.virtual_memory().available, memory_limit())
+    if not (gpus := gpus_in_use(settings)):
+        return max(1, min(cpu_count(), memory // (_WORKER_BYTES + task_bytes)))
+    on_each = min(torch.cuda.mem_get_info(gpu)[0] for gpu in gpus) // (_CUDA_BYTES + task_bytes)
+    return max(
+        len(gpus), min(cpu_count(), memory // (_WORKER_BYTES + _CUDA_BYTES), len(gpus) * min(on_each, _TASKS_ON_A_GPU))
+    )
+
+
+@contextmanager
+def connect(settings: Settings, workers: int = 1) -> Iterator[Cluster]:
+    """The cluster of `dask.scheduler`; or else so many workers on this machine, where one means this process."""
+    address = settings.dask.scheduler
     if not address and workers <= 1:
         yield Cluster(settings.device)
         return
 
-    from distributed import Client, LocalCluster
+    from distributed import Client
 
     with ExitStack() as stack:
-        target = address or stack.enter_context(
-            LocalCluster(
-                n_workers=workers,
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address=None,
-                memory_limit=0,
-                silence_logs=logging.ERROR,
-            )
-        )
+        target = address or stack.enter_context(_local_cluster(workers))
         try:
             client = stack.enter_context(Client(target, timeout=10, set_as_default=False))
             client.wait_for_workers(1, timeout=600)
         except (OSError, ValueError) as error:
             raise UserError(f"dask.scheduler: no cluster with workers answers at {address} ({error})") from None
-        client.run(configure_process)
+        client.run(configure_process, ignore_interrupts=not address)  # Ctrl-C is this process's to report
         ranks, on_host = {}, Counter[str]()
         for worker in client.scheduler_info(n_workers=-1)["workers"].values():
             ranks[str(worker["name"])] = on_host[worker["host"]]
             on_host[worker["host"]] += 1
         yield Cluster(settings.device, client, ranks)
+
+
+@contextmanager
+def _local_cluster(workers: int) -> Iterator[Any]:
+    """It answers only to this process's own key, since a scheduler runs whatever another user of the machine sends."""
+    import dask
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "security": True, "silence_logs": logging.CRITICAL}
+    with (
+        _spawning_workers(),
+        dask.config.set({"distributed.worker.profile.enabled": False}),
+        LocalCluster(n_workers=workers, threads_per_worker=1, memory_limit=0, **options) as cluster,
+    ):
+        yield cluster
+
+
+@contextmanager
+def _spawning_workers() -> Iterator[None]:
+    """Hide the main script, which each worker would run again, and undo Dask's changes to this environment."""
+    main, environment = vars(sys.modules["__main__"]), dict(os.environ)
+    hidden = {name: main[name] for name in ("__file__", "__spec__") if name in main}
+    main.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        main.update(hidden)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)

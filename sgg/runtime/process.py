@@ -2,10 +2,13 @@
 
 import ctypes
 import platform
+import signal
 import warnings
 
 
-def configure_process() -> None:
+def configure_process(ignore_interrupts: bool = False) -> None:
+    if ignore_interrupts:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # sgg has its own limit on pixels
     warnings.filterwarnings("ignore", "Corrupt EXIF data")  # it counts as none
     if platform.libc_ver()[0] == "glibc":

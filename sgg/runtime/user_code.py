@@ -5,14 +5,15 @@ import importlib
 import importlib.util
 import pickle
 import sys
+import sysconfig
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from modulefinder import ModuleFinder
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
@@ -25,6 +26,12 @@ _PICKLED = "class.pickle"
 _loaded: dict[tuple[str, str], Any] = {}
 """Modules, by their name and the digest of their source."""
 _copies: list[TemporaryDirectory[str]] = []
+
+
+class SourceRecord(BaseModel):
+    digest: str
+    files: dict[str, str]
+    """The digest of each one's bytes."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +55,8 @@ class Source:
             raise UserError(f"{name} was given as an object; pass the class itself again, from Python")
         package = module.partition(".")[0]
         local = (folder / f"{package}.py").exists() or (folder / package / "__init__.py").exists()
-        installed = None if local else _installed_in(package)
-        root, finder = installed or folder, _Finder(installed or folder, package if installed else None)
+        root = folder if local else _installed_in(package) or folder
+        finder = _Finder(root, package if root != folder and _is_library(root) else None)
         try:
             finder.import_hook(module)
         except SyntaxError as error:
@@ -65,15 +72,36 @@ class Source:
 
     @classmethod
     def of_class(cls, given: type, folder: Path) -> "Source":
-        """A class that no file holds, as in a notebook, is kept by value."""
+        """A class that no file holds as it is now, as in a notebook, is kept by value, with the code that it uses."""
         import cloudpickle
 
-        if given.__module__ != "__main__" and given.__qualname__ == given.__name__:
-            with suppress(UserError):
-                return cls.find(f"{given.__module__}:{given.__name__}", folder)
-        definition = digest(_definition(given, given.__module__, set()))
+        modules: set[str] = set()
+        definition = digest(_definition(given, set(), modules))
+        with suppress(UserError):
+            in_file = cls.find(f"{given.__module__}:{given.__qualname__}", folder)
+            if digest(_definition(in_file.load(object), set(), set())) == definition:
+                return in_file
         _loaded["__main__", definition] = SimpleNamespace(**{given.__name__: given})
-        return cls(f"__main__:{given.__name__}", {_PICKLED: cloudpickle.dumps(given)}, definition)
+        with ExitStack() as stack:
+            for name in (modules & sys.modules.keys()) - {"__main__", *cloudpickle.list_registry_pickle_by_value()}:
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+            return cls(f"__main__:{given.__name__}", {_PICKLED: cloudpickle.dumps(given)}, definition)
+
+    @classmethod
+    def kept(cls, name: str, record: "SourceRecord", copies: Path, root: Path) -> "Source":
+        """What `keep` wrote. `root` is where its files were, and any that it reads beside them still are."""
+        folder, files = copies / name.rpartition(":")[2], {}
+        for path, expected in record.files.items():
+            inside = not Path(path).anchor and ".." not in Path(path).parts
+            if not (inside and (folder / path).is_file() and digest((folder / path).read_bytes()) == expected):
+                raise UserError(f"{folder / path} is missing or was edited; restore it, or train again")
+            files[path] = (folder / path).read_bytes()
+        return cls(name, files, record.digest, root)
+
+    def keep(self, copies: Path) -> "SourceRecord":
+        self._write(copies / self.name.rpartition(":")[2])
+        return SourceRecord(digest=self.digest, files={path: digest(data) for path, data in self.files.items()})
 
     @property
     def modules(self) -> dict[str, bytes]:
@@ -81,7 +109,7 @@ class Source:
         names = (".".join(PurePosixPath(path.partition(".")[0]).parts).removesuffix(".__init__") for path in self.files)
         return dict(sorted(zip(names, self.files.values(), strict=True)))
 
-    def write(self, folder: Path) -> None:
+    def _write(self, folder: Path) -> None:
         for path, data in self.files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_bytes(data)
@@ -102,7 +130,12 @@ class Source:
         root = self.root
         if not (root and all((root / p).is_file() and (root / p).read_bytes() == own for p, own in self.files.items())):
             _copies.append(TemporaryDirectory(prefix="sgg-code-"))
-            self.write(root := Path(_copies[-1].name))
+            self._write(root := Path(_copies[-1].name))
+            # The copy finds its data files beside its `__file__`, as the original did.
+            for folder in {Path(path).parent for path in self.files} if self.root else ():
+                for entry in (cast(Path, self.root) / folder).glob("*"):
+                    with suppress(OSError):
+                        (root / folder / entry.name).symlink_to(entry)
         names = list(self.modules)
         hidden = {name: sys.modules.pop(name) for name in names if name in sys.modules}
         settings = sys.dont_write_bytecode, sys.pycache_prefix
@@ -143,6 +176,12 @@ class _Finder(ModuleFinder):
         return super().find_module(name, path, parent)
 
 
+def _is_library(path: Path) -> bool:
+    """Whether it is installed with Python, or is sgg's, rather than a file that the user edits."""
+    own = Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(map(path.is_relative_to, own))
+
+
 def _installed_in(package: str) -> Path | None:
     """The folder that holds an importable package."""
     loaded = sys.modules.pop(package, None)  # it may be of another workspace
@@ -163,12 +202,12 @@ def _syntax(path: str, data: bytes) -> str | bytes:
     return ast.unparse(tree)
 
 
-def _definition(value: Any, module: str, seen: set[int]) -> Any:
-    """A class's bytecode and values, and those of all that it uses from its own module, as JSON holds them."""
+def _definition(value: Any, seen: set[int], modules: set[str]) -> Any:
+    """A class's bytecode and values, and those of all the user's code that it uses, whose modules join `modules`."""
     from dask.tokenize import tokenize
 
     def each(values: Any) -> list[Any]:
-        return [_definition(item, module, seen) for item in values]
+        return [_definition(item, seen, modules) for item in values]
 
     value = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
     if isinstance(value, CodeType):
@@ -177,15 +216,28 @@ def _definition(value: Any, module: str, seen: set[int]) -> Any:
         return value.__name__
     if not isinstance(value, type | FunctionType):
         return each(value) if isinstance(value, list | tuple) else tokenize(value)
-    if value.__module__ != module or id(value) in seen or (isinstance(value, type) and issubclass(value, BaseModel)):
-        return value.__qualname__  # a run records its settings anyway
+    settings = isinstance(value, type) and issubclass(value, BaseModel)  # a run records their values anyway
+    if settings or id(value) in seen or not _is_users(value.__module__):
+        return value.__qualname__
     seen.add(id(value))
+    modules.add(value.__module__)
     if isinstance(value, type):
         members = {key: own for key, own in vars(value).items() if callable(own) or not key.startswith("__")}
         return [list(members), each([*value.__bases__, *members.values()])]
-    used = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]
+    names = _names(value.__code__)
+    used = [value.__globals__[name] for name in names if name in value.__globals__]
+    for module in [own for own in used if isinstance(own, ModuleType) and _is_users(own.__name__)]:
+        modules.add(module.__name__)
+        used += [vars(module)[name] for name in names if name in vars(module)]
     closure = [cell.cell_contents for cell in value.__closure__ or ()]
     return each([value.__code__, value.__defaults__, value.__kwdefaults__, *closure, *used])
+
+
+def _is_users(module: str) -> bool:
+    if module == "__main__" or module not in sys.modules:
+        return True
+    file = getattr(sys.modules[module], "__file__", None)
+    return file is not None and not _is_library(Path(file))
 
 
 def _names(code: CodeType) -> list[str]:

@@ -93,8 +93,8 @@ class ExtractSettings(Section):
     """The IoU above which an R-CNN's detection suppresses a weaker one of its class."""
     eval_pairs: Count = 2048
     """Unordered pairs of detections that a validation or test image keeps."""
-    train_pairs: Count = 512
-    """The same for a training image."""
+    train_pairs: Count | None = 512
+    """The same for a training image, chosen by its annotations; null treats it as any other, as folds need."""
     compressor: Literal["zstd", "blosc", "gzip"] | None = None
     """The numcodecs compressor of new parts: zstd, blosc, gzip or null."""
     part_size: Count = 256
@@ -211,8 +211,8 @@ class TrainSettings(Section):
     """Factors on the losses, by their names in curves.csv, such as {object: 0.5}."""
     precision: Literal["auto", "float32"] = "auto"
     """auto trains in bfloat16 where the hardware has it. Evaluation is always in float32."""
-    select: str = "F@50"
-    """The validation metric that picks the checkpoint; vrd/R@50 is R@50 under VRD's protocol."""
+    select: str | None = "F@50"
+    """The validation metric that picks the checkpoint, or null for the last; vrd/R@50 is under VRD's protocol."""
     seed: Seed = 0
     """Seeds the weights, dropout and sampling."""
 
@@ -256,7 +256,9 @@ class DaskSettings(Section):
     """Where extraction, statistics and studies run."""
 
     scheduler: str | None = None
-    """A Dask scheduler's address; null uses this machine, with a worker for each GPU."""
+    """A Dask scheduler's address; null uses this machine."""
+    workers: Count | None = None
+    """The cells that a study runs at once on this machine; null fills its cores and GPUs, as far as memory allows."""
 
 
 class Settings(Section):

@@ -55,9 +55,9 @@ def cached_features(reader: Reader, sample: np.ndarray) -> np.ndarray:
 
 def label_features(scenes: Scenes, vectors: np.ndarray, sample: np.ndarray) -> np.ndarray:
     """The same with no images: both word embeddings, and both boxes as shares of the image."""
-    ends = sample[:, 1:3] + scenes.box_offsets[sample[:, :1]]
-    places = scenes.boxes[ends].reshape(-1, 8) / np.tile(scenes.sizes[sample[:, 0]], 4)
-    return np.hstack([*_unit(vectors)[scenes.labels[ends.T]], places], dtype=np.float32)
+    rows = sample[:, 1:3] + scenes.box_offsets[sample[:, :1]]
+    places = scenes.boxes[rows].reshape(-1, 8) / np.tile(scenes.sizes[sample[:, 0]], 4)
+    return np.hstack([*_unit(vectors)[scenes.labels[rows.T]], places], dtype=np.float32)
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

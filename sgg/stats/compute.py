@@ -38,12 +38,16 @@ def _visit(task: _PartTask) -> tuple[Counts, np.ndarray, np.ndarray | None]:
     return Counts.of(task.scenes), task.rows, features
 
 
-def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None) -> Priors:
+def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None, like: Priors | None = None) -> Priors:
+    """`like` has the same vocabulary and `stats.words`, and spares loading the text encoder."""
     scenes, settings = prepared.scenes, workspace.settings.stats
     images = scenes.images("train")
     if not len(scenes.related_images("train")):
         raise UserError("the training split has no relations; check the counts that `sgg prepare` prints")
-    vectors, predicate_vectors = word_embeddings(settings.words, workspace.home, scenes.vocabulary)
+    if like:
+        vectors, predicate_vectors = like.label_vectors, like.predicate_vectors
+    else:
+        vectors, predicate_vectors = word_embeddings(settings.words, workspace.home, scenes.vocabulary)
     sample = codewords.draw_sample(scenes, settings.samples, settings.seed)
 
     def task(own: np.ndarray) -> _PartTask:
@@ -63,7 +67,7 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
     groups = np.split(images[order], np.flatnonzero(np.diff(part_of[order])) + 1)
     counts: list[Counts] = []
     features = np.empty(0) if index else codewords.label_features(scenes, vectors, sample)
-    with connect(workspace.settings) as cluster, progress("Counting", len(groups), "parts") as advance:
+    with connect(workspace.settings) as cluster, progress("Counting", len(groups), "parts", keep=not like) as advance:
         for part_counts, rows, part_features in cluster.map(_visit, map(task, groups)):
             counts = [Counts.total([*counts, part_counts])] if len(counts) > 64 else [*counts, part_counts]
             if part_features is not None:

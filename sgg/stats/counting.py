@@ -13,8 +13,8 @@ PAIR = 720_720
 
 def relation_shares(scenes: Scenes) -> np.ndarray:
     """[relations]: the chance that training, which takes one relation for each ordered pair, takes this one."""
-    ends = scenes.relation_pairs
-    _, pair, rivals = np.unique(ends[:, 0] * len(scenes.boxes) + ends[:, 1], return_inverse=True, return_counts=True)
+    pairs = scenes.relation_pairs
+    _, pair, rivals = np.unique(pairs[:, 0] * len(scenes.boxes) + pairs[:, 1], return_inverse=True, return_counts=True)
     return 1 / rivals[pair]
 
 

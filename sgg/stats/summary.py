@@ -60,14 +60,14 @@ def write_summary(priors: Priors, folder: Path) -> None:
         "as object": normalised(priors.object_counts)[label, predicate],
     }
     write_csv(pd.DataFrame(by_role), folder / "marginals.csv")
-    figures = {
+    metrics = {
         "format": FORMAT,
         "relations": int(table["count"].sum()),
         "seen_triples": len(priors.seen_triples),
         "top_predicate_share": round(100 * float(table["share"].iloc[0]), 2),
         "cluster_purity": round(100 * float(np.mean(priors.clusters == priors.sample[:, 3])), 2),
     }
-    write_json(folder / "summary.json", figures)
+    write_json(folder / "summary.json", metrics)
     _plot_long_tail(table, folder / "long_tail.png")
 
 

@@ -96,8 +96,8 @@ def _parse(line: bytes, place: str, as_written: bool) -> Record:
     record["relations"] = record.get("relations") or []
     for relation in record["relations"]:
         if not (0 <= relation["subject"] < count and 0 <= relation["object"] < count):
-            ends = f"{relation['subject']} and {relation['object']}"
-            raise UserError(f"{place}: a relation joins objects {ends}, but there are {count}, counted from 0")
+            both = f"{relation['subject']} and {relation['object']}"
+            raise UserError(f"{place}: a relation joins objects {both}, but there are {count}, counted from 0")
     return record
 
 

@@ -1,7 +1,6 @@
 """`sgg ablate`: run a study's missing cells, seed by seed, and write its report."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,8 @@ import pandas as pd
 from sgg.console import progress, say
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replacing
-from sgg.runtime.cluster import connect
-from sgg.runtime.user_code import Source, name_classes
+from sgg.runtime.cluster import connect, workers_that_fit
+from sgg.runtime.user_code import name_classes
 from sgg.settings.overrides import to_yaml
 from sgg.settings.sections import Protocol
 from sgg.structures.scenes import Split
@@ -20,10 +19,13 @@ from sgg.studies.cells import Cell, RunTask, run_cells
 from sgg.studies.findings import Findings
 from sgg.studies.lookup import REMEMBERED, find_study
 from sgg.studies.plan import Plan, make_plan
-from sgg.studies.report import write_report
-from sgg.trainer.runs.folder import CELLS, Run, run_folder
-from sgg.trainer.runs.restore import trusted_sources
+from sgg.studies.report import kept_code, write_report
+from sgg.trainer.runs.folder import Run
+from sgg.trainer.runs.restore import as_kept
 from sgg.workspace import Workspace
+
+_START_SECONDS, _STEP_SECONDS, _FLOPS = 5, 0.005, 1e11
+"""Roughly, for one core: starting a worker, a step of the smallest model, and operations a second."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,19 @@ def ablate(
     seeds: int | None = None,
     split: Split = "val",
     protocol: Protocol | None = None,
+    folds: int | None = None,
 ) -> Outcome:
     """A failed cell is reported and the rest go on. On the test split, cells are scored but never trained."""
     workspace, grid = _naming_classes(workspace, grid)
-    name, found = find_study(workspace, study, grid, seeds, protocol, as_it_ran=split == "test")
+    name, found = find_study(workspace, study, grid, seeds, protocol, folds, as_it_ran=split == "test")
+    if split == "test" and found.folds > 1:
+        raise UserError(f"{name} is cross-validated, and its models have no test split; run it with --folds 1 first")
     plan = make_plan(_with_code_as_it_ran(workspace, name) if split == "test" else workspace, name, found)
     cells = plan.cells if split != "test" else [cell for cell in plan.cells if Run.exists(cell.folder)]
     if not cells:
-        raise UserError(f"no cell of {plan.name} is finished; run it without --split test first")
+        raise UserError(
+            f"no cell of {plan.name} is finished with these settings and this sgg; run it without --split test"
+        )
     runs: dict[Path, list[Cell]] = {}
     for cell in cells:
         if cell.results(split, plan.study.protocol) is None:
@@ -63,7 +70,7 @@ def ablate(
             temporary.write_text(to_yaml(plan.study.model_dump()), encoding="utf-8")
         failures = _run(plan, runs, split) if runs else []
         findings = Findings(plan, split, failures)
-        report = write_report(findings, pictures=True)
+        report = write_report(findings, drawings=True)
     if report.parent != plan.folder:
         failures.append(f"some cells are missing, so {plan.folder} keeps its earlier, fuller table")
     return Outcome(findings.table, findings.narrow, findings.caption, findings.verdict, report, failures)
@@ -76,29 +83,41 @@ def _naming_classes(workspace: Workspace, grid: Any) -> tuple[Workspace, Any]:
 
 
 def _with_code_as_it_ran(workspace: Workspace, name: str) -> Workspace:
-    """The user's classes as the runs of the study's last report keep them, so that later edits cost it no cell."""
-    table = workspace.folder / "reports" / name / "cells.csv"
-    pinned: dict[str, Source] = {}
-    for folder in pd.read_csv(table, dtype=str)["run"].unique() if table.exists() else ():
-        with suppress(UserError):
-            run = Run.open(run_folder(workspace, f"{CELLS}/{folder}"))
-            if run.info.sources.keys() - pinned.keys():
-                pinned |= trusted_sources(run, run.info.sources, workspace.source)
+    """So that later edits of the user's classes cost the study no cell, and change no figure."""
+    folder = workspace.folder / "reports" / name
+    kept = kept_code(folder, workspace.folder)
+    pinned = {own.name: as_kept(own, workspace.folder, workspace.sources, f"the table of {name}") for own in kept}
     return replace(workspace, sources={**workspace.sources, **pinned})
 
 
 def _run(plan: Plan, runs: dict[Path, list[Cell]], split: Split) -> list[str]:
     tasks = [RunTask.of(cells, split, plan.study.protocol) for cells in runs.values()]
     failures: list[str] = []
-    with connect(plan.workspace.settings, gpus=True) as cluster, progress(plan.name, len(runs), "runs") as advance:
+    workers = count_workers(plan, [cells[0] for cells in runs.values()])
+    with connect(plan.workspace.settings, workers) as cluster, progress(plan.name, len(runs), "runs") as advance:
         for folder, failure in cluster.map_on_devices(run_cells, tasks):
             cell = runs.pop(folder)[0]
-            say(f"{cell.row}, seed {cell.seed}: {'failed. ' + failure if failure else 'done'}")
-            failures += [f"{cell.row}, seed {cell.seed}: {failure.splitlines()[-1]}"] if failure else []
+            say(f"{cell}: {'failed. ' + failure if failure else 'done'}")
+            failures += [f"{cell}: {failure.splitlines()[-1]}"] if failure else []
             advance(1)
             if runs and all(cells[0].seed != cell.seed for cells in runs.values()):
-                write_report(Findings(plan, split, failures), pictures=False)
+                write_report(Findings(plan, split, failures), drawings=False)
     return failures
+
+
+def count_workers(plan: Plan, cells: list[Cell]) -> int:
+    """For these runs. A study of a few seconds would be over before its workers had started."""
+    settings, costs = plan.workspace.settings, [plan.costs[cell.row] for cell in cells]
+    if settings.dask.workers:
+        return min(settings.dask.workers, len(cells))
+    seconds = sum(
+        cell.job.schedule.steps * (_STEP_SECONDS + 3 * cost.flops * cell.job.spec.train.batch_size / _FLOPS)
+        for cell, cost in zip(cells, costs, strict=True)
+        if cost.parameters and not Run.exists(cell.folder)
+    )
+    if seconds < _START_SECONDS:
+        return 1
+    return min(len(cells), workers_that_fit(settings, max(cost.memory for cost in costs)))
 
 
 def estimate(
@@ -107,9 +126,11 @@ def estimate(
     grid: Mapping[str, list[Any]] | None = None,
     seeds: int | None = None,
     protocol: Protocol | None = None,
+    folds: int | None = None,
 ) -> pd.DataFrame:
     """A row for each cell, with the minutes that it would take here, from a few timed steps."""
-    plan = make_plan(workspace, *find_study(workspace, study, grid, seeds, protocol), timed=True)
+    workspace, grid = _naming_classes(workspace, grid)
+    plan = make_plan(workspace, *find_study(workspace, study, grid, seeds, protocol, folds), timed=True)
     rows, seen = [], set()
     for cell in (cell for cell in plan.cells if cell.tau is None):
         state = "finished" if Run.exists(cell.folder) else "shares a run" if cell.folder in seen else "to train"

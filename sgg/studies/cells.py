@@ -1,4 +1,4 @@
-"""A cell is one row at one seed. Cells that train the same weights share a run, and make one Dask task."""
+"""A cell is one row at one seed, in one fold. Cells that train the same weights share a run, and make one Dask task."""
 
 import traceback
 from collections.abc import Sequence
@@ -6,16 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
-
+from sgg.datasets.folds import Fold
 from sgg.errors import UserError
 from sgg.evaluation.results import METRICS_VERSION, Results
 from sgg.files.atomic import exclusive
 from sgg.files.fingerprints import digest
+from sgg.runtime.devices import threads
 from sgg.settings.sections import Protocol
 from sgg.stats.priors import Priors
 from sgg.structures.scenes import Split
 from sgg.trainer.engine.job import Job
+from sgg.trainer.model.spec import Spec
 from sgg.trainer.runs.folder import CELLS, Run
 from sgg.trainer.runs.restore import LoadedRun
 from sgg.trainer.train import train_job
@@ -29,6 +30,9 @@ class Cell:
     tau: float | None
     """Set for the points of a baseline's logit adjustment curve, which are in no table."""
     job: Job
+
+    def __str__(self) -> str:
+        return f"{self.row}, seed {self.seed}" + (f", fold {self.job.fold.number + 1}" if self.job.fold else "")
 
     @property
     def folder(self) -> Path:
@@ -58,33 +62,24 @@ class RunTask(NamedTuple):
 
     folder: Path
     priors: Priors
+    fold: Fold | None
     scores: list[tuple[Workspace, Path]]
     """The settings of each cell, and where its results go."""
     split: Split
     protocol: Protocol
-    threads: int
 
     @classmethod
     def of(cls, cells: Sequence[Cell], split: Split, protocol: Protocol) -> "RunTask":
-        scores = [(cell.job.workspace, cell.results_path(split, protocol)) for cell in cells]
-        return cls(cells[0].folder, cells[0].job.priors, scores, split, protocol, torch.get_num_threads())
+        job, scores = cells[0].job, [(cell.job.workspace, cell.results_path(split, protocol)) for cell in cells]
+        return cls(cells[0].folder, job.priors, job.fold, scores, split, protocol)
 
 
 def run_cells(task: RunTask, device: str) -> tuple[Path, str | None]:
     """The run's folder, and why it failed, if it did."""
-    torch.set_num_threads(task.threads)  # sums round differently on another number of threads
     try:
-        prepared = None
-        with exclusive(task.folder):
-            for workspace, path in task.scores:
-                job = Job.of(workspace.override({"device": device}), task.priors, prepared)
-                prepared = job.prepared
-                if job.fingerprint[:16] != task.folder.name:
-                    raise UserError("the data, the features or a data file changed while the study ran; start it again")
-                if not Run.exists(task.folder):
-                    train_job(replace(job, spec=job.spec.for_training()), task.folder, device, quiet=True)
-                loaded = LoadedRun(job.workspace, Run.open(task.folder), job.spec, prepared)
-                loaded.score(task.split, task.protocol).save(path)
+        # Sums round differently on another number of threads, and no figure may depend on the machine's.
+        with exclusive(task.folder), threads(1):
+            _train_and_score(task, device)
     except UserError as error:
         return task.folder, str(error)
     except OSError:  # a full disk would fail every cell
@@ -92,3 +87,19 @@ def run_cells(task: RunTask, device: str) -> tuple[Path, str | None]:
     except Exception:  # a user's own head may fail in any way, and the other cells go on
         return task.folder, traceback.format_exc().strip()
     return task.folder, None
+
+
+def _train_and_score(task: RunTask, device: str) -> None:
+    job = Job.of(task.scores[0][0].override({"device": device}), task.priors)
+    if task.fold:
+        job = job.in_fold(task.fold, task.fold.apply(job.prepared), task.priors)
+    if job.fingerprint[:16] != task.folder.name:
+        raise UserError("the data, the features or a data file changed while the study ran; start it again")
+    if not Run.exists(task.folder):
+        train_job(replace(job, spec=job.spec.for_training()), task.folder, device, quiet=True)
+    run = Run.open(task.folder)
+    for workspace, path in task.scores:
+        spec = Spec.of(workspace.settings.train, workspace.source)
+        LoadedRun(workspace.override({"device": device}), run, spec, job.prepared).score(
+            task.split, task.protocol
+        ).save(path)

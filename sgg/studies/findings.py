@@ -1,6 +1,7 @@
 """The numbers of a study: each row's mean and spread over seeds, and its difference from its baseline."""
 
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,31 @@ class Findings:
     def __init__(self, plan: Plan, split: Split, failures: list[str]) -> None:
         self.plan, self.split, self.failures = plan, split, failures
         self.metrics = plan.study.metrics
-        scored = [(cell, cell.results(split, plan.study.protocol)) for cell in plan.cells]
-        self.finished = [(cell, results) for cell, results in scored if results]
+        self._folds: dict[tuple[str, int, float | None], list[Cell]] = {}
+        for cell in plan.cells:
+            self._folds.setdefault((cell.row, cell.seed, cell.tau), []).append(cell)
+        self.finished: list[tuple[Cell, Results]] = []
+        """The first fold's cell, with the results of all."""
+        for cells in self._folds.values():
+            if len(scored := [own for cell in cells if (own := cell.results(split, plan.study.protocol))]) == len(
+                cells
+            ):
+                self.finished.append((cells[0], Results.pooled(scored)))
+
+    def runs(self, cell: Cell) -> list[Path]:
+        """The folders of all its folds."""
+        return [own.folder for own in self._folds[cell.row, cell.seed, cell.tau]]
 
     def cells(self, row: str, tau: float | None = None) -> list[tuple[Cell, Results]]:
         return [(cell, results) for cell, results in self.finished if (cell.row, cell.tau) == (row, tau)]
 
     @property
+    def scored_on(self) -> str:
+        return self.split if self.plan.study.folds == 1 else f"{self.plan.study.folds}-fold cross-validation"
+
+    @property
     def complete(self) -> bool:
-        return len(self.finished) == len(self.plan.cells)
+        return len(self.finished) == len(self._folds)
 
     @property
     def comparisons(self) -> list[Row]:
@@ -41,7 +58,8 @@ class Findings:
     def by_cell(self) -> pd.DataFrame:
         """Every metric of every finished cell, those of the logit adjustment curves too."""
         rows = [
-            {"row": cell.row, "seed": cell.seed, "tau": cell.tau, "run": cell.folder.name, **results.metrics()}
+            {"row": cell.row, "seed": cell.seed, "tau": cell.tau, "run": " ".join(run.name for run in self.runs(cell))}
+            | results.metrics()
             for cell, results in self.finished
         ]
         return pd.DataFrame(rows, columns=None if rows else ["row", "seed", "tau", "run", *self.metrics])
@@ -53,9 +71,11 @@ class Findings:
 
     @cached_property
     def curves(self) -> dict[str, list[pd.DataFrame]]:
-        """By row, then seed."""
-        names = [row.name for row in self.plan.rows]
-        return {name: [pd.read_csv(cell.folder / "curves.csv") for cell, _ in self.cells(name)] for name in names}
+        """By row, then seed and fold."""
+        runs = {
+            row.name: [run for cell, _ in self.cells(row.name) for run in self.runs(cell)] for row in self.plan.rows
+        }
+        return {name: [pd.read_csv(run / "curves.csv") for run in own] for name, own in runs.items()}
 
     def by_predicate(self, row: str) -> pd.DataFrame:
         """Means over seeds, indexed by predicate."""
@@ -72,7 +92,7 @@ class Findings:
         values: dict[str, Any] = {
             "row": row.name,
             "baseline": None if row.baseline == row.name else row.baseline,
-            "split": self.split,
+            "split": self.scored_on,
             "task": job.spec.train.task.value,
             "protocol": self.plan.study.protocol,
             "features": Run.open(own[0][0].folder).info.features if own else None,
@@ -85,7 +105,7 @@ class Findings:
             values |= {metric: by_seed.mean(), f"{metric} sd": by_seed.std()}
             mean = low = high = None
             if ours and theirs and metric in ours[0].recalls:
-                mean, low, high = compare(ours, theirs, metric)
+                mean, low, high = compare(ours, theirs, metric, self.plan.study.folds > 1)
             verdict = "" if low is None or high is None else "better" if low > 0 else "worse" if high < 0 else "unclear"
             values |= {f"{metric} difference": mean, f"{metric} low": low, f"{metric} high": high}
             values[f"{metric} verdict"] = verdict
@@ -130,7 +150,8 @@ class Findings:
         tasks, features = ("; ".join(self.table[column].dropna().unique()) for column in ("task", "features"))
         data = self.plan.workspace.settings.data.format.replace("demo", "the demo (generated)")
         protocol = self.plan.study.protocol
-        return f"Data: {data}, {self.split} split. Task: {tasks}. Protocol: {protocol}. Features: {features}."
+        split = f"{self.split} split" if self.plan.study.folds == 1 else self.scored_on
+        return f"Data: {data}, {split}. Task: {tasks}. Protocol: {protocol}. Features: {features}."
 
     @property
     def caption(self) -> str:

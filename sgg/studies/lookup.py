@@ -15,7 +15,7 @@ from sgg.workspace import FOLDER_NAME, Workspace
 
 REMEMBERED = "study.yaml"
 
-_MACHINE_SETTINGS = ("device", "dask.scheduler")
+_MACHINE_SETTINGS = ("device", "dask.scheduler", "dask.workers")
 
 
 def find_study(
@@ -24,6 +24,7 @@ def find_study(
     grid: Mapping[str, list[Any]] | None = None,
     seeds: int | None = None,
     protocol: Protocol | None = None,
+    folds: int | None = None,
     as_it_ran: bool = False,
 ) -> tuple[str, Study]:
     """A file, a built-in, a new name with a grid, or one that has run before. `as_it_ran` prefers the last."""
@@ -48,7 +49,7 @@ def find_study(
         )
 
     overrides = {key: value for key, value in workspace.overrides.items() if key not in _MACHINE_SETTINGS}
-    given = {"grid": grid and found.grid | dict(grid), "seeds": seeds, "protocol": protocol}
+    given = {"grid": grid and found.grid | dict(grid), "seeds": seeds, "protocol": protocol, "folds": folds}
     values = found.model_dump() | {key: value for key, value in given.items() if value}
     found = validate(Study, values | {"base": flatten(found.base) | overrides}, study)
     for row in found.rows():

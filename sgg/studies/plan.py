@@ -1,8 +1,10 @@
 """From a study to its cells, every one checked and its cost measured before any starts."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +12,8 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from sgg.cache.index import load_index
+from sgg.cache.index import Index, load_index
+from sgg.datasets.folds import Fold
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
 from sgg.evaluation.keys import metric_names
@@ -40,6 +43,8 @@ class Cost(NamedTuple):
     parameters: int
     flops: float
     """Of the matrix products in one evaluated image's forward pass."""
+    memory: int
+    """An estimate of the bytes that training takes."""
     seconds: float | None
     """An estimate for training one cell."""
 
@@ -65,14 +70,14 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
     """`timed` also times a few steps of each row."""
     workspace = workspace.override(study.base, f"the base of {name}")
     prepared, rows = load_prepared(workspace), study.rows()
-    if not len(prepared.scenes.related_images("val")):
-        raise UserError("the val split has no relation to compare rows on; see data.val_fraction")
+    if study.folds == 1 and not len(prepared.scenes.related_images("val")):
+        raise UserError("the val split has no relation to compare rows on; see data.val_fraction, or use --folds")
     priors: dict[str, Priors] = {}
     jobs, costs, problems = {}, {}, {}
     for row in rows:
         try:
             own = workspace.override(row.settings, name)
-            jobs[row.name] = job = Job.of(own, _priors(own, prepared, priors), prepared)
+            jobs[row.name] = job = Job.of(own, _priors(own, prepared, load_index(own, prepared), priors), prepared)
             workspace = replace(workspace, sources=job.workspace.sources)  # all rows have one version of a class
             _check_metrics(job, study)
             costs[row.name] = measure_cost(job, timed)
@@ -82,12 +87,12 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
         raise UserError("\n".join(problems.values()))
     _check_rows(workspace, rows, jobs)
 
+    by_fold = {name: list(_in_folds(job, study.folds, priors)) for name, job in jobs.items()}
     cells = []
     curved = {row.baseline for row in rows}
-    for seed in dict.fromkeys(study.seeds):
-        for row in rows:
-            job = jobs[row.name].varied({"train.seed": seed})
-            cells.append(Cell(row.name, seed, None, job))
+    for seed, row in product(dict.fromkeys(study.seeds), rows):
+        for job in by_fold[row.name]:
+            cells.append(Cell(row.name, seed, None, job := job.varied({"train.seed": seed})))
             for tau in TAUS if row.name in curved else ():
                 # With the completed settings, so that no default that follows train.debias changes the weights.
                 settings = flatten(job.spec.train.model_dump(), "train.")
@@ -96,10 +101,23 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
     return Plan(name, study, workspace, prepared, rows, cells, costs)
 
 
-def _priors(workspace: Workspace, prepared: Prepared, known: dict[str, Priors]) -> Priors:
-    """The workspace's own where they fit. A row on another store needs its own codewords."""
-    index = load_index(workspace, prepared)
-    key = digest(inputs_of(workspace, prepared, index))
+def _in_folds(job: Job, count: int, known: dict[str, Priors]) -> Iterator[Job]:
+    if count == 1:
+        yield job
+        return
+    for number in range(count):
+        fold = Fold(number=number, count=count, selects=job.spec.train.select is not None)
+        prepared = fold.apply(job.prepared)
+        if not all(len(prepared.scenes.related_images(split)) for split in ("train", "val")):
+            raise UserError(f"fold {number + 1} of {count} has no image with a relation; use fewer folds")
+        yield job.in_fold(fold, prepared, _priors(job.workspace, prepared, job.annotated, known, like=job.priors))
+
+
+def _priors(
+    workspace: Workspace, prepared: Prepared, index: Index | None, known: dict[str, Priors], like: Priors | None = None
+) -> Priors:
+    """The workspace's own where they fit. A fold needs its own counts, and a row on another store its own codewords."""
+    key = digest(inputs_of(workspace, prepared, index), like and like.digest)
     path = workspace.folder / "runs" / CELLS / f"priors-{key[:16]}.npz"
     if key not in known:
         with suppress(UserError):
@@ -107,7 +125,7 @@ def _priors(workspace: Workspace, prepared: Prepared, known: dict[str, Priors]) 
     if key not in known:
         from sgg.stats.compute import compute_priors
 
-        known[key] = compute_priors(workspace, prepared, index)
+        known[key] = compute_priors(workspace, prepared, index, like)
         known[key].save(path)
     return known[key]
 
@@ -136,17 +154,22 @@ def _check_rows(workspace: Workspace, rows: list[Row], jobs: dict[str, Job]) -> 
 
 def measure_cost(job: Job, timed: bool = False) -> Cost:
     system, flops, images = job.build_system(), 0, 0
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    saved: list[int] = []
+    counting = torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.nbytes), lambda _: _)
+    with counting, torch.random.fork_rng(devices=[]):
         losses = system.losses(job.loader.training_batch(job.schedule, 0))
     check_loss_weights(job.spec.train.loss_weights, list(losses))
-    for batch in job.loader.unlabelled(job.prepared.scenes.images("val")[:_IMAGES], _IMAGES):
+    for batch in job.loader.unlabelled(job.schedule.spread(_IMAGES), _IMAGES):
         # The counter does not see into fused attention and LSTM kernels.
         plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
         with evaluating(system), sdpa_kernel(SDPBackend.MATH), plain, FlopCounterMode(display=False) as counter:
             system.model(batch)
         flops, images = flops + counter.get_total_flops(), images + len(batch.layout.image_ids)
     parameters = sum(parameter.numel() for parameter in system.parameters())
-    return Cost(parameters, flops / max(images, 1), (_seconds(job, system) if parameters else 0.0) if timed else None)
+    memory = 32 * parameters + 3 * sum(saved)  # with the optimiser's moments and checkpoints; and for larger batches
+    return Cost(
+        parameters, flops / max(images, 1), memory, (_seconds(job, system) if parameters else 0.0) if timed else None
+    )
 
 
 def _seconds(job: Job, system: System) -> float:

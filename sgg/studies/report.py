@@ -8,12 +8,14 @@ from pathlib import Path
 
 import jinja2
 import matplotlib
+import orjson
 import pandas as pd
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
-from sgg.files.atomic import replacing
+from sgg.files.atomic import replacing, write_json
 from sgg.files.tables import as_text, write_csv
+from sgg.runtime.user_code import Source, SourceRecord
 from sgg.studies import charts
 from sgg.studies.findings import Findings
 from sgg.studies.heat_maps import has_heat_maps, heat_maps
@@ -22,6 +24,7 @@ from sgg.trainer.runs.examples import draw_examples, example_images
 _EXAMPLES = 3
 _RAREST = 10
 _UNFINISHED = "unfinished"
+_CODE = "code/sources.json"
 
 
 _LATEX = {
@@ -40,9 +43,11 @@ _LATEX = {
 }
 
 
-def write_report(findings: Findings, pictures: bool) -> Path:
-    """`pictures` adds the parts that run models on images, which a report between two seeds leaves out."""
+def write_report(findings: Findings, drawings: bool) -> Path:
+    """`drawings` adds the parts that run models on images, which a report between two seeds leaves out."""
     folder = _destination(findings)
+    if sources := findings.plan.workspace.sources.values():
+        write_json(folder / _CODE, {source.name: source.keep(folder / "code").model_dump() for source in sources})
     write_csv(findings.table, folder / "results.csv")
     write_csv(findings.by_cell, folder / "cells.csv")
     by_predicate = {row.name: findings.by_predicate(row.name) for row in findings.plan.rows if findings.cells(row.name)}
@@ -53,8 +58,8 @@ def write_report(findings: Findings, pictures: bool) -> Path:
             "trade_offs": [_embedded(figure) for figure in charts.trade_offs(findings)],
             "gains": [_embedded(charts.predicate_gains(findings, row)) for row in findings.comparisons],
             "curves": [_embedded(figure) for figure in charts.training_curves(findings)],
-            "examples": _examples(findings) if pictures else [],
-            "heat_maps": _heat_maps(findings) if pictures else [],
+            "examples": _examples(findings) if drawings else [],
+            "heat_maps": _heat_maps(findings) if drawings else [],
         }
     template = jinja2.Template(Path(__file__).with_name("report.html.j2").read_text("utf-8"), autoescape=True)
     caption = f"{findings.caption} {findings.verdict}"
@@ -67,6 +72,12 @@ def write_report(findings: Findings, pictures: bool) -> Path:
         with replacing(folder / name) as temporary:
             temporary.write_text(text, encoding="utf-8")
     return folder / "index.html"
+
+
+def kept_code(folder: Path, root: Path) -> list[Source]:
+    """The user's classes behind the table in a report's folder."""
+    records = orjson.loads((folder / _CODE).read_bytes()) if (folder / _CODE).exists() else {}
+    return [Source.kept(name, SourceRecord(**record), folder / "code", root) for name, record in records.items()]
 
 
 def _destination(findings: Findings) -> Path:
@@ -111,20 +122,23 @@ def _rarest(findings: Findings, by_predicate: dict[str, pd.DataFrame]) -> pd.Dat
 
 def _examples(findings: Findings) -> list[str]:
     """The comparison with the largest gain in the last metric, at its first seed."""
-    images = example_images(findings.plan.prepared, findings.split, _EXAMPLES)
-    if not (findings.finished and len(images)):
+    if not findings.finished:
         return []
     gains = findings.table.set_index("row")[f"{findings.metrics[-1]} difference"].astype(float).fillna(0)
     best = max(findings.comparisons, key=lambda row: gains[row.name], default=None)
     rows = [best.baseline, best.name] if best else [findings.finished[0][0].row]
-    models = {row: findings.cells(row)[0][0].load() for row in rows}
+    cells = {row: findings.cells(row)[0][0] for row in rows}
+    if not len(images := example_images(cells[rows[0]].job.prepared, findings.split, _EXAMPLES)):
+        return []
+    models = {row: cell.load() for row, cell in cells.items()}
     return [_embedded(drawing) for _, drawing in draw_examples(models, images)]
 
 
 def _heat_maps(findings: Findings) -> list[tuple[str, str]]:
-    images = example_images(findings.plan.prepared, findings.split, _EXAMPLES + 1)
-    cells = [cell for cell, _ in findings.finished if has_heat_maps(cell.job)] if len(images) else []
-    return [(cell.row, _embedded(heat_maps(cell.load(), images))) for cell in cells[:1]]
+    for cell, _ in findings.finished:
+        if has_heat_maps(cell.job) and len(images := example_images(cell.job.prepared, findings.split, _EXAMPLES + 1)):
+            return [(cell.row, _embedded(heat_maps(cell.load(), images)))]
+    return []
 
 
 def _markdown(text: str) -> str:

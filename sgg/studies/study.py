@@ -41,6 +41,8 @@ class Study(Section):
     """Every combination of these values makes a row, for each variant."""
     variants: list[Variant] = Field(default_factory=list)
     seeds: Annotated[list[Seed], BeforeValidator(_counted), Field(min_length=1)] = Field(default=[0, 1, 2])
+    folds: Annotated[int, Field(ge=1, le=100)] = 1
+    """More than 1 cross-validates over the training and validation images."""
     protocol: Protocol = "vg"
     metrics: Annotated[list[str], Listed, Field(min_length=1)] = Field(default=["R@50", "mR@50"])
     predicate_metrics: Annotated[list[str], Listed, Field(min_length=1)] = Field(default=["R@100"])
@@ -49,7 +51,7 @@ class Study(Section):
 
     def rows(self) -> list["Row"]:
         """With variants, each point of the grid is a group of its own. Without, rows of one task are."""
-        if prod(map(len, self.grid.values())) * max(1, len(self.variants)) * len(self.seeds) > MAX_CELLS:
+        if prod(map(len, self.grid.values())) * max(1, len(self.variants)) * len(self.seeds) * self.folds > MAX_CELLS:
             raise UserError(f"the study has more than the limit of {MAX_CELLS:,} cells")
         points = [dict(zip(self.grid, values, strict=True)) for values in product(*self.grid.values())]
         rows: list[Row] = []

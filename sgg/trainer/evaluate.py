@@ -45,7 +45,7 @@ def open_run(workspace: Workspace, name: str = MAIN, code: Collection[str | type
                 raise UserError(f"{section} in params.yaml has changed since {run.folder} was trained; run `sgg train`")
     sources = dict(workspace.sources)
     named = [*name_classes(list(code), workspace.folder, sources), *workspace.settings.train.components]
-    sources |= trusted_sources(run, named, replace(workspace, sources=sources).source)
+    sources |= trusted_sources(run, named, workspace.folder, sources)
     workspace = replace(workspace, sources=sources)
     return LoadedRun(workspace, run, _switched(run, workspace))
 

@@ -46,6 +46,7 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
         store=index and index.info,
         upright=job.prepared.upright,
         annotations=job.prepared.digest,
+        fold=job.fold,
         index_name=index and index.name,
         index=index and index.digest,
         files=job.workspace.data_digests(training.files),

@@ -1,4 +1,6 @@
+import importlib
 import json
+import sys
 
 import pandas as pd
 import pytest
@@ -143,12 +145,12 @@ def test_a_run_outlives_its_classs_file_but_not_an_edit_of_its_own_copy(mine):
 
 
 def test_a_class_comes_from_an_installed_package_whose_own_files_alone_are_digested(mine, tmp_path, monkeypatch):
-    (package := tmp_path / "site" / "lab").mkdir(parents=True)
+    (package := tmp_path / "site-packages" / "lab").mkdir(parents=True)
     (package.parent / "bystander.py").touch()
     (package / "__init__.py").write_text("import bystander\nfrom .heads import Neighbours")
     (package / "heads.py").write_text(EXAMPLE)
     monkeypatch.syspath_prepend(package.parent)
-    assert list(train(mine.override({"train.head": "lab:Neighbours"})).info.sources["lab:Neighbours"]) == [
+    assert list(train(mine.override({"train.head": "lab:Neighbours"})).info.sources["lab:Neighbours"].files) == [
         "lab/__init__.py",
         "lab/heads.py",
     ]
@@ -167,3 +169,59 @@ def test_an_edit_costs_no_finished_table_and_a_broken_one_does_not_replace_it(mi
     assert "not finished" in sgg(mine.folder, "ablate heads", status=2).err
     assert (mine.folder / "reports/heads/results.csv").read_text() == finished
     assert pd.read_csv(mine.folder / "reports/heads/unfinished/results.csv")["seeds"].tolist() == [2, 0]
+
+
+BASE = """
+from pathlib import Path
+from sgg import Head, HeadOutput
+
+class Base(Head):
+    factor = float(Path(__file__).with_name("factor.txt").read_text())
+
+    def forward(self, objects, pairs, graph):
+        return HeadOutput(+self.factor * pairs)
+"""
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch):
+    """A folder on Python's path, outside the workspace."""
+    (folder := tmp_path / "lab").mkdir()
+    (folder / "lab_base.py").write_text(BASE)
+    (folder / "lab_head.py").write_text("from lab_base import Base\nclass Mine(Base): pass")
+    (folder / "factor.txt").write_text("3")
+    monkeypatch.syspath_prepend(folder)
+    yield folder
+    for name in ("lab_base", "lab_head"):
+        sys.modules.pop(name, None)
+
+
+def test_an_edit_of_a_file_beside_the_class_leaves_the_run_its_copy_and_its_data_file(small, lab, monkeypatch):
+    train(workspace := small.override({"train": {"head": "lab_head:Mine", "steps": 2}}))
+    before = evaluate(workspace).metrics
+    (lab / "lab_base.py").write_text(BASE.replace("+self", "-self"))
+    monkeypatch.setenv("PYTHONPATH", str(lab))
+    assert json.loads(shell(small.folder, "sgg eval --json --code lab_head:Mine").out) == before
+
+
+def test_a_class_object_is_taken_as_it_is_in_memory_with_its_bases(small, lab):
+    base = importlib.import_module("lab_base").Base
+    derived = type("Derived", (base,), {"__module__": "__main__"})
+    first = [Source.of_class(own, small.folder) for own in (base, derived)]
+    base.factor = -1.0
+    second = [Source.of_class(own, small.folder) for own in (base, derived)]
+    assert [own.name for own in first + second] == [
+        "lab_base:Base",
+        "__main__:Derived",
+        "__main__:Base",
+        "__main__:Derived",
+    ]
+    assert len({own.digest for own in first + second}) == 4 and second[0].load(Head).factor == -1
+    assert b"factor" in first[1].files["class.pickle"]
+
+
+def test_an_edited_test_time_method_changes_no_finished_table(mine):
+    ablate(mine, "flip", {"train.debias": [[], ["hooks:Flip"]]}, seeds=1)
+    before = ablate(mine, "flip", split="test").table
+    (mine.folder / "hooks.py").write_text(HOOKS.replace("-logits", "logits"))
+    pd.testing.assert_frame_equal(ablate(mine, "flip", split="test").table, before)

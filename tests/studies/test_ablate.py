@@ -1,4 +1,5 @@
 import shutil
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -9,9 +10,11 @@ import sgg
 from benchmarks.generated import SIZE, write_cache
 from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
+from sgg.runtime.cluster import workers_that_fit
 from sgg.studies import cells
 from sgg.studies.ablate import estimate
 from sgg.studies.report import to_latex, to_markdown
+from tests.commands import shell
 from tests.small import SHAPE
 
 HOSTILE = '=1+1 <script>document.title="run"</script> $x^$ & a_b|c'
@@ -160,3 +163,27 @@ def test_a_built_in_study_is_scored_on_test_as_it_ran(small, trained):
 def test_an_override_that_the_rows_would_undo_is_refused(small):
     with pytest.raises(UserError, match=r"-S train\.head would have no effect"):
         sgg.ablate(small.override({"train.head": "imp"}), "long-tail-3")
+
+
+def test_a_script_without_a_main_guard_gets_the_same_cells_from_two_workers_as_from_one(small):
+    (small.folder / "script.py").write_text(
+        "import os, sgg\nprint('once')\n"
+        "class Mine(sgg.Head):\n    def forward(self, objects, pairs, graph): return sgg.HeadOutput(pairs)\n"
+        "sgg.ablate(sgg.Workspace.open('.', {'dask.workers': 2}), 'heads', {'train.head': ['imp', Mine]}, seeds=2)\n"
+        "assert 'MALLOC_TRIM_THRESHOLD_' not in os.environ and __file__"
+    )
+    alone = shutil.copytree(small.folder, small.folder.with_name("alone"))
+    (alone / "script.py").write_text((alone / "script.py").read_text().replace("': 2}", "': 1}"))
+    tables = []
+    for folder in (small.folder, alone):
+        assert shell(folder, "python script.py").out == "once\n"
+        tables.append((folder / "reports/heads/cells.csv").read_text())
+    assert tables[0] == tables[1] and "__main__:Mine" in tables[0]
+
+
+@pytest.mark.parametrize(("cores", "free", "task", "expected"), [(64, 500, 1, 64), (64, 8, 1, 4), (2, 1, 9, 1)])
+def test_workers_fill_the_cores_as_far_as_memory_allows(small, monkeypatch, cores, free, task, expected):
+    monkeypatch.setattr("dask.system.cpu_count", lambda: cores)
+    monkeypatch.setattr("distributed.system.memory_limit", lambda: free * 2**30)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**40))
+    assert workers_that_fit(small.settings, task * 2**30) == expected

@@ -28,7 +28,7 @@ def test_every_type_of_a_hook_is_exported_and_listed():
 def test_a_component_is_built_from_the_same_inputs_in_training_and_when_it_is_loaded(small):
     class Counting(sgg.Module):
         @classmethod
-        def statistics(cls, settings, data):
+        def compute_statistics(cls, settings, data):
             return {"labels": np.bincount(data.scenes.labels), "ids": data.image_ids}
 
         def __init__(self, settings, setup):
@@ -55,7 +55,7 @@ def test_logit_adjustment_after_resampling_divides_by_what_training_saw(small):
 def test_new_labels_are_trained_on_and_validation_keeps_its_annotations(small):
     class AllThird(sgg.Debias):
         @classmethod
-        def relabel(cls, settings, data):
+        def relabel_pairs(cls, settings, data):
             return np.array([[image, 0, 1, 3] for image in np.flatnonzero(data.scenes.box_counts > 1)])
 
     job = job_of(small, debias=[AllThird])
@@ -68,21 +68,23 @@ def test_new_labels_are_trained_on_and_validation_keeps_its_annotations(small):
 def test_new_labels_that_name_no_pair_are_refused(small):
     class Wrong(sgg.Debias):
         @classmethod
-        def relabel(cls, settings, data):
+        def relabel_pairs(cls, settings, data):
             return np.array([[0, 0, 99, 1]])
 
-    with pytest.raises(sgg.UserError, match=r"Wrong\.relabel gave"):
+    with pytest.raises(sgg.UserError, match=r"Wrong\.relabel_pairs gave"):
         trained(small, debias=[Wrong])
 
 
 def test_a_debiasing_method_replaces_the_predicate_loss(small):
     class Constant(sgg.Debias):
-        def loss(self, output):
+        def predicate_loss(self, output):
             torch.testing.assert_close(output.context_logits + output.bias, output.logits)
             return 7 + 0 * output.pairs.sum(1)
 
     run = trained(small, debias=[Constant], frequency_bias=True).run
     assert pd.read_csv(run.folder / "curves.csv")["loss_predicate"].tolist() == [7]
+    with pytest.raises(sgg.UserError, match="loss=focal has no effect"):
+        trained(small, debias=[Constant], loss="focal")
 
 
 def test_a_loss_has_weights_of_its_own_and_decides_the_probabilities(small):
@@ -114,7 +116,8 @@ def test_a_loss_that_would_be_overwritten_is_refused(small, name, modules):
 
 def test_a_changed_data_file_makes_runs_cells_and_the_stamp_stale(small):
     (small.folder / "reading.py").write_text(
-        "import sgg\nclass Reading(sgg.Module):\n    @classmethod\n    def files(cls, settings): return ['table.txt']"
+        "import sgg\nclass Reading(sgg.Module):\n"
+        "    @classmethod\n    def data_files(cls, settings): return ['table.txt']"
     )
     workspace, states = edit_params(small.folder, {"train.modules": ["reading:Reading"], "train.steps": 1}), []
     with pytest.raises(sgg.UserError, match=r"table\.txt: no such file"):
@@ -153,3 +156,11 @@ def test_a_notebooks_class_is_told_from_its_edit_and_its_run_outlives_the_notebo
     assert json.loads(shell(small.folder, "sgg eval --code __main__:Mine --json").out) == before
     table = sgg.ablate(small, "mine", {"train.head": [notebook(1), "freq"]}, seeds=1).table
     assert table["seeds"].tolist() == [1, 1]
+
+
+def test_a_module_may_add_to_its_own_loss():
+    losses = sgg.Trace().losses
+    losses["own"] = torch.tensor(1.0)
+    losses["own"] += 1
+    losses["own"] = losses.get("own", 0) + 1
+    assert losses == {"own": 3}

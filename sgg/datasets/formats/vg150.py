@@ -115,11 +115,11 @@ def _records(
         if not (first_box <= last_box < len(boxes) and first_relation <= last_relation < len(tables["predicates"])):
             raise UserError(f"{place}: its boxes or relations lie outside their tables")
         box_rows, relation_rows = slice(first_box, last_box + 1), slice(first_relation, last_relation + 1)
-        ends = tables["relationships"][relation_rows] - first_box
-        if ends.min() < 0 or ends.max() > last_box - first_box:
+        pairs = tables["relationships"][relation_rows] - first_box
+        if pairs.min() < 0 or pairs.max() > last_box - first_box:
             raise UserError(f"{place}: a relation joins boxes of another image")
         objects = zip(tables["labels"][box_rows].tolist(), boxes[box_rows].tolist(), strict=True)
-        relations = zip(ends.tolist(), tables["predicates"][relation_rows].tolist(), strict=True)
+        relations = zip(pairs.tolist(), tables["predicates"][relation_rows].tolist(), strict=True)
         record: Record = {
             "image": f"{images[row]['image_id']}.jpg",
             "split": SPLITS[split],

@@ -92,13 +92,13 @@ def _graph(
     """The two files often disagree on an object, so `objects.json` only adds those that take part in no relation."""
     graph = GraphBuilder()
     for relationship in relationships:
-        ends = _describe(relationship["subject"]), _describe(relationship["object"])
-        if not (relationship["predicate"] and all(label for _, label, _ in ends)):
+        both = _describe(relationship["subject"]), _describe(relationship["object"])
+        if not (relationship["predicate"] and all(label for _, label, _ in both)):
             changes.note("Relations with an empty name, dropped", image)
             continue
-        subject, object_ = (graph.add(*end) for end in ends)
+        subject, object_ = (graph.add(*end) for end in both)
         graph.relate(subject, relationship["predicate"], object_)
-        for position, (_, label, box) in zip((subject, object_), ends, strict=True):
+        for position, (_, label, box) in zip((subject, object_), both, strict=True):
             if graph.objects[position] != {"label": label, "box": box}:
                 changes.note("Mentions of an object with another name or box, given its first", image)
     for key, label, box in listed:

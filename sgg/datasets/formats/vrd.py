@@ -63,12 +63,12 @@ def _records(path: Path, classes: list[str], predicates: list[str]) -> Iterator[
     for place, image, triples in read_mapping(path, list[_Triple]):
         graph = GraphBuilder()
         for triple in triples:
-            ends = []
+            both = []
             for end in triple["subject"], triple["object"]:
                 top, bottom, left, right = end["bbox"]
                 label = _name(classes, end["category"], _CLASSES, place)
-                ends.append(graph.add((end["category"], end["bbox"]), label, [left, top, right + 1, bottom + 1]))
-            graph.relate(ends[0], _name(predicates, triple["predicate"], _PREDICATES, place), ends[1])
+                both.append(graph.add((end["category"], end["bbox"]), label, [left, top, right + 1, bottom + 1]))
+            graph.relate(both[0], _name(predicates, triple["predicate"], _PREDICATES, place), both[1])
         yield place, graph.record(image, split, *sizes.get(Path(image).stem, ()))
 
 

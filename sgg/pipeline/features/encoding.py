@@ -166,7 +166,7 @@ def _detected_set(image: Decoded, found: Detections, scale: np.ndarray, settings
         return clip(boxes.cpu().numpy() / scale.astype(np.float32), np.array(image.size, np.float32))
 
     boxes, scores, class_boxes = in_image(found.boxes), found.scores.cpu().numpy(), NO_ROWS
-    if image.request.training:
+    if image.request.training and settings.train_pairs:
         pairs = training_pairs(boxes, scores, _annotations(image), settings.train_pairs)
     else:
         pairs = best_pairs(scores, settings.eval_pairs)

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from sgg.cache.index import Index, load_index
+from sgg.datasets.folds import Fold
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
 from sgg.evaluation.keys import KS, metric_names
@@ -38,6 +39,8 @@ class Job:
     index: Index | None
     """Of the task's boxes."""
     priors: Priors
+    fold: Fold | None = None
+    """Where it is set, `prepared` and `priors` are the fold's."""
 
     @classmethod
     def of(cls, workspace: Workspace, priors: Priors | None = None, prepared: Prepared | None = None) -> "Job":
@@ -50,6 +53,14 @@ class Job:
         job = cls(workspace, spec, prepared, annotated, index, priors or load_priors(workspace, prepared, annotated))
         job.selection()
         return job
+
+    def in_fold(self, fold: Fold, prepared: Prepared, priors: Priors) -> "Job":
+        if not self.spec.train.task.gives_boxes and self.workspace.settings.extract.train_pairs is not None:
+            raise UserError(
+                "folds score training images, whose detections were chosen by their annotations; "
+                "set extract.train_pairs=null and run `sgg extract`"
+            )
+        return replace(self, fold=fold, prepared=prepared, priors=priors)
 
     def varied(self, overrides: Mapping[str, Any]) -> "Job":
         """With other training settings, for the same task."""
@@ -86,9 +97,9 @@ class Job:
         return Schedule(scenes, images, self.spec.train, resample)
 
     def _relabelled(self) -> Scenes:
-        for own in self.spec.with_hook("relabel"):
-            if (relations := own.type.relabel(own.settings, self.data)) is not None:
-                return self.prepared.scenes.with_relations(self.data.image_ids, relations, f"{own.name}.relabel")
+        for own in self.spec.with_hook("relabel_pairs"):
+            if (relations := own.type.relabel_pairs(own.settings, self.data)) is not None:
+                return self.prepared.scenes.with_relations(self.data.image_ids, relations, f"{own.name}.relabel_pairs")
         return self.prepared.scenes
 
     @cached_property
@@ -96,8 +107,11 @@ class Job:
         schedule = self.schedule
         as_annotated = schedule.resampling is None and schedule.scenes is self.prepared.scenes
         statistics = {
-            own.key: {name: np.asarray(values) for name, values in own.type.statistics(own.settings, self.data).items()}
-            for own in self.spec.with_hook("statistics")
+            own.key: {
+                name: np.asarray(values)
+                for name, values in own.type.compute_statistics(own.settings, self.data).items()
+            }
+            for own in self.spec.with_hook("compute_statistics")
         }
         priors = self.priors if as_annotated else schedule.as_sampled(self.priors)
         return ModelInputs(priors, self.index.info.shape if self.index else None, schedule.epoch_steps, statistics)
@@ -110,9 +124,9 @@ class Job:
         return system
 
     def selection(self) -> tuple[Protocol, list[int], str]:
-        """The protocol, the Ks and the key that give `train.select`."""
+        """The protocol, the Ks and the key that give `train.select`, or R@50 where that is null."""
         train = self.spec.train
-        prefix, _, key = train.select.rpartition("/")
+        prefix, _, key = (train.select or "R@50").rpartition("/")
         if prefix not in ("", "vg", "vrd"):
             raise UserError(f"train.select is {train.select}; only vrd/ may come before the metric")
         protocol, k = cast(Protocol, prefix or "vg"), key.rpartition("@")[2]

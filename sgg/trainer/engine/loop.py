@@ -17,6 +17,7 @@ from sgg.console import progress, say
 from sgg.errors import UserError
 from sgg.evaluation.evaluator import Evaluator
 from sgg.files.atomic import replacing
+from sgg.structures.scenes import Split
 from sgg.trainer.data.batch import Batch
 from sgg.trainer.data.loader import Loader, prefetched
 from sgg.trainer.engine.inference import pair_vectors, predict_images, store_means
@@ -51,17 +52,19 @@ def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -
         metrics, score = _validate(job, system)
         steps = schedule.steps_of(epoch).stop if stepper else 0
         history.curves.append({"epoch": epoch + 1, "step": steps, "seconds": round(seconds, 3), **losses, **metrics})
-        if score is None or score >= history.best_score:  # with nothing to validate on, the last epoch stands
+        if score is None or score >= history.best_score:  # with nothing to select by, the last epoch stands
             history.best_epoch, history.best_score = epoch + 1, -1.0 if score is None else score
             history.best_weights = {name: value.to("cpu", copy=True) for name, value in system.state_dict().items()}
         if stepper and epoch + 1 < epochs:
             _save(job, system, stepper, history, checkpoint)
         if stepper and not quiet:
             rate = min(len(schedule.steps_of(epoch)) * job.spec.train.batch_size, len(schedule.images)) / seconds
-            shown = "nothing to measure" if score is None else f"{score:.2f}"
+            name = (job.spec.train.select or "R@50").removeprefix("vg/")
+            value = metrics.get(name)
+            shown = "nothing to measure" if value is None else f"{value:.2f}"
             say(
                 f"Epoch {epoch + 1}/{epochs}: loss {losses['loss']:.4f}, "
-                f"validation {job.spec.train.select} {shown}, {rate:,.0f} images/s"
+                f"validation {name} {shown}, {rate:,.0f} images/s"
             )
     system.load_state_dict(history.best_weights)
     store_means(system, job.loader, schedule.spread(_MEAN_IMAGES))
@@ -109,14 +112,16 @@ def _checked(losses: list[Tensor], names: list[str], last_step: int) -> np.ndarr
 def _validate(job: Job, system: System) -> tuple[dict[str, float | None], float | None]:
     """The columns of `curves.csv`, and the value of `train.select`. A name with no protocol is as in `sgg eval`."""
     scenes, (protocol, ks, key) = job.prepared.scenes, job.selection()
-    evaluators = {own: Evaluator(scenes, "val", job.spec.train.task, own, ks) for own in ("vg", protocol)}
-    for image, prediction in predict_images(system, job.loader, job.loader.by_size(scenes.images("val"))):
+    split: Split = "test" if job.fold and job.fold.selects else "val"  # a fold's own images must pick nothing
+    evaluators = {own: Evaluator(scenes, split, job.spec.train.task, own, ks) for own in ("vg", protocol)}
+    for image, prediction in predict_images(system, job.loader, job.loader.by_size(scenes.images(split))):
         for evaluator in evaluators.values():
             evaluator.add(image, prediction)
     results = {own: evaluator.results() for own, evaluator in evaluators.items()}
-    score = results[protocol].metric(key)
     columns = {name: results["vg"].metric(name) for name in ("R@50", "mR@50")}
-    return columns | {job.spec.train.select.removeprefix("vg/"): score}, score
+    if (select := job.spec.train.select) is None:
+        return columns, None
+    return columns | {select.removeprefix("vg/"): (score := results[protocol].metric(key))}, score
 
 
 def _save(job: Job, system: System, stepper: Stepper, history: History, path: Path) -> None:

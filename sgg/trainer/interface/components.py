@@ -14,16 +14,27 @@ from sgg.trainer.interface.setup import Setup, TrainingData
 
 
 class Losses(dict[str, Tensor]):
-    """Named losses. A second one of the same name would silently replace the first, so it is refused."""
+    """Named losses. One that would replace another unseen is refused; whoever has read one may add to it."""
+
+    _read: str | None = None
+
+    def __getitem__(self, name: str) -> Tensor:
+        self._read = name
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self._read = name
+        return super().get(name, default)
 
     def __setitem__(self, name: str, loss: Tensor) -> None:
-        if name in self:
+        if name in self and name != self._read:
             raise UserError(f"two losses are named {name!r}; give your own another name")
+        self._read = None
         super().__setitem__(name, loss)
 
-    def update(self, losses: Mapping[str, Tensor]) -> None:  # type: ignore[override]
-        for name, loss in losses.items():
-            self[name] = loss
+    def update(self, losses: Mapping[str, Tensor] = {}, **more: Tensor) -> None:  # type: ignore[override]
+        for name, loss in {**losses, **more}.items():
+            self._read, self[name] = None, loss
 
 
 @dataclass
@@ -91,17 +102,17 @@ class Component(nn.Module):
         return settings
 
     @classmethod
-    def files(cls, settings: Any) -> Sequence[str]:
+    def data_files(cls, settings: Any) -> Sequence[str]:
         """The data files that it reads, from `setup.folder`. A run is stale once one has changed."""
         return ()
 
     @classmethod
-    def statistics(cls, settings: Any, data: TrainingData) -> Mapping[str, np.ndarray]:
+    def compute_statistics(cls, settings: Any, data: TrainingData) -> Mapping[str, np.ndarray]:
         """Computed once before training, stored with the run, and handed back as `setup.statistics`."""
         return {}
 
     @classmethod
-    def relabel(cls, settings: Any, data: TrainingData) -> np.ndarray | None:
+    def relabel_pairs(cls, settings: Any, data: TrainingData) -> np.ndarray | None:
         """[relations, 4] to train on instead: the image's place in `data.scenes`, subject, object and predicate."""
         return None
 
@@ -122,7 +133,7 @@ class Head(Component):
         """objects: [objects, width], pairs: [pairs, width]."""
         raise NotImplementedError
 
-    def classify(self, pairs: Tensor, graph: Graph, trace: Trace) -> Tensor:
+    def classify_pairs(self, pairs: Tensor, graph: Graph, trace: Trace) -> Tensor:
         """Override this to replace the linear classifier: [pairs, pair_width] to [pairs, predicates] logits."""
         return pairs
 
@@ -178,7 +189,7 @@ class Debias(Component):
         """[pairs]: factors on the predicate loss."""
         return None
 
-    def loss(self, output: ModelOutput) -> Tensor | None:
+    def predicate_loss(self, output: ModelOutput) -> Tensor | None:
         """[pairs]: the predicate loss, in place of `train.loss`."""
         return None
 

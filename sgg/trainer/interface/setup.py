@@ -27,7 +27,7 @@ class TrainingData:
     """[images]: each one's line in `data/scenes.jsonl`, from 0."""
     priors: Priors
     folder: Path
-    """Where the paths of `Component.files` start."""
+    """Where the paths of `Component.data_files` start."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Setup:
     """None with no images."""
     epoch_steps: int
     folder: Path = Path()
-    """Where the paths of `Component.files` start."""
+    """Where the paths of `Component.data_files` start."""
     statistics: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """What this component's own `statistics` hook returned."""
+    """What this component's `compute_statistics` returned."""
     pair_width: int = 0
     """For all but the head: the width of the head's pair vectors."""
     _shared: dict[Any, Any] = field(default_factory=dict)

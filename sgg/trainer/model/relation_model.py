@@ -38,7 +38,7 @@ class RelationModel(nn.Module):
         self.encoder = Encoder(setup) if spec.head.type.learned else None
         self.head: Head = build(spec.head, setup)
         self.setup = setup = replace(setup, pair_width=self.head.pair_width)
-        self.classifier = None if self.head.classifies or spec.head.overrides("classify") else _classifier(setup)
+        self.classifier = None if self.head.classifies or spec.head.overrides("classify_pairs") else _classifier(setup)
         # Built last, so that with one seed an ablation's arms start from the same encoder and head.
         self.relation_modules = nn.ModuleDict({own.key: build(own, setup) for own in spec.modules})
         self.debias_methods = nn.ModuleDict({own.key: build(own, setup) for own in spec.debias})
@@ -127,7 +127,7 @@ class RelationModel(nn.Module):
         pairs = output.pairs
         for module in self.added:
             pairs = module.refine_pairs(pairs, graph, trace)
-        logits = self.classifier(pairs) if self.classifier else self.head.classify(pairs, graph, trace)
+        logits = self.classifier(pairs) if self.classifier else self.head.classify_pairs(pairs, graph, trace)
         return logits.float(), replace(output, pairs=pairs)
 
 

@@ -90,7 +90,7 @@ class Spec:
     @property
     def files(self) -> list[str]:
         """The data files that the components read."""
-        return sorted({str(path) for own in self.components for path in own.type.files(own.settings)})
+        return sorted({str(path) for own in self.components for path in own.type.data_files(own.settings)})
 
     @property
     def loss_weights(self) -> dict[str, float]:
@@ -113,9 +113,12 @@ class Spec:
             raise UserError(f"the head {head.name} learns nothing, so {useless[0]} would have no effect")
         if head.type.classifies and (refining := self.with_hook("refine_pairs")):
             raise UserError(f"{refining[0].name} refines pair vectors, but the head {head.name} returns its own logits")
-        for hook, what in (("resample", "resample"), ("relabel", "relabel pairs"), ("loss", "replace the loss")):
-            if len(rivals := [own.name for own in self.with_hook(hook) if hook != "loss" or own in self.debias]) > 1:
+        for hook, what in (("resample", "resample"), ("relabel_pairs", "relabel"), ("predicate_loss", "set the loss")):
+            if len(rivals := [own.name for own in self.with_hook(hook)]) > 1:
                 raise UserError(f"{rivals[0]} and {rivals[1]} both {what}; choose one")
+        usual = ("cross-entropy", TrainSettings().loss)
+        if self.loss.name not in usual and (replacing := self.with_hook("predicate_loss")):
+            raise UserError(f"{replacing[0].name} has a loss of its own, so train.loss={self.loss.name} has no effect")
 
     def check_features(self, extract: ExtractSettings) -> None:
         """Refuse what the extraction settings cannot serve."""
@@ -134,6 +137,8 @@ def refuse_idle(train: TrainSettings, keys: Iterable[str]) -> None:
         group, section, *_ = f"{key}.".split(".")
         if key == "train.frequency_bias" and not (train.frequency_bias or HEADS.get(train.head, Head).learned):
             raise UserError(f"the head {train.head} predicts nothing without train.frequency_bias")
+        if key == "train.loss" and not HEADS.get(train.head, Head).learned:
+            raise UserError(f"the head {train.head} learns no predicates, so train.loss would have no effect")
         if group == "train" and section in BUILT_IN and section not in used:
             raise UserError(
                 f"train.{section} has no effect, since {section} is not chosen; choose it or undo the change"

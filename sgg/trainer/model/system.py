@@ -44,12 +44,12 @@ class Criterion(nn.Module):
             if output.object_logits is not graph.object_logits:
                 losses["object"] = _object_loss(output.object_logits, graph.targets)
         if self.learns_predicates:
-            replaced = [own for method in self.debias if (own := method.loss(output)) is not None]
+            replaced = [own for method in self.debias if (own := method.predicate_loss(output)) is not None]
             by_pair = replaced[0] if replaced else self.loss(output.logits, graph.targets)
             if by_pair.shape != graph.subjects.shape:
                 raise UserError(f"the predicate loss has the shape {list(by_pair.shape)}; return one for each pair")
             weights = (method.pair_weights(output.logits, graph, output.trace) for method in self.debias)
-            losses["predicate"] = graph.targets.mean(math.prod((w for w in weights if w is not None), start=by_pair))
+            losses.update(predicate=graph.targets.mean(math.prod((w for w in weights if w is not None), start=by_pair)))
         return losses
 
 

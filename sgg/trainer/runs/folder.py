@@ -12,11 +12,12 @@ import numpy as np
 from pydantic import BaseModel
 
 from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, SOURCE_SETTINGS, StoreInfo
+from sgg.datasets.folds import Fold
 from sgg.errors import UserError, check_format
 from sgg.evaluation.results import Results
 from sgg.files.atomic import exclusive, replacing, surviving, write_json
 from sgg.files.fingerprints import checked_arrays, digest, file_digest, read_checksummed, with_checksum
-from sgg.runtime.user_code import Source
+from sgg.runtime.user_code import Source, SourceRecord
 from sgg.settings.sections import ExtractSettings, TrainSettings
 from sgg.stats.priors import FILE as PRIORS
 from sgg.stats.priors import Priors
@@ -46,12 +47,13 @@ class RunInfo(BaseModel):
     store: StoreInfo | None
     upright: bool
     annotations: str
+    fold: Fold | None = None
     index_name: str | None
     index: str | None
+    sources: dict[str, SourceRecord] = {}
+    """Of the user's classes in `model/code/`."""
     code: dict[str, str] = {}
-    """The digest of each of the user's classes."""
-    sources: dict[str, dict[str, str]] = {}
-    """For each of them, the digests of its files in `model/code/`."""
+    """Format version 1 has only a digest of each."""
     files: dict[str, str] = {}
     """The digests of the data files that components read."""
     params: dict[str, str]
@@ -113,10 +115,7 @@ class Run:
             with replacing(model / _STATISTICS) as temporary:
                 np.savez(temporary, allow_pickle=False, **arrays)
             values["statistics"] = file_digest(model / _STATISTICS)
-        for source in sources:
-            source.write(_code_folder(folder, source.name))
-            values["code"][source.name] = source.digest
-            values["sources"][source.name] = {path: digest(data) for path, data in source.files.items()}
+        values["sources"] = {source.name: source.keep(model / "code").model_dump() for source in sources}
         write_json(model / "run.json", with_checksum(values | {"weights": digest(weights), "priors": priors.digest}))
 
     @property
@@ -156,17 +155,10 @@ class Run:
                 found.setdefault(key, {})[own] = array
         return found
 
-    def source(self, name: str) -> Source | None:
-        """The run's copy of a user's class. None of it is run."""
-        if name not in self.info.sources:
-            return None
-        root, files = _code_folder(self.folder, name), {}
-        for path, expected in self.info.sources[name].items():
-            inside = (root / path).resolve().is_relative_to(root.resolve()) and ".." not in Path(path).parts
-            files[path] = (root / path).read_bytes() if inside and (root / path).is_file() else b""
-            if digest(files[path]) != expected or not inside:
-                raise UserError(f"{root / path} is missing or was edited; {_RESTORE}")
-        return Source(name, files, self.info.code[name])
+    def sources(self, root: Path) -> dict[str, Source]:
+        """The run's copies of the user's classes, which lay in `root`. None is run."""
+        copies = self.folder / "model" / "code"
+        return {name: Source.kept(name, record, copies, root) for name, record in self.info.sources.items()}
 
     @contextmanager
     def writing_metrics(self) -> Iterator[Path]:
@@ -190,10 +182,6 @@ class Run:
 def swap_lock(folder: Path) -> AbstractContextManager[None]:
     """Held for a moment to put a new run in place, and to add metrics to the one that is there."""
     return exclusive(folder.with_name(f"{folder.name}.swap"), wait=True)
-
-
-def _code_folder(folder: Path, name: str) -> Path:
-    return folder / "model" / "code" / name.rpartition(":")[2]
 
 
 def params_digests(workspace: Workspace) -> dict[str, str]:

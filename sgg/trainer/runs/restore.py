@@ -1,6 +1,6 @@
 """Rebuilding a run's model, and running it on the cache that it was trained on."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,25 +32,28 @@ from sgg.trainer.runs.migrations import migrate_weights, v1_digest
 from sgg.workspace import Workspace, resolve
 
 
-def trusted_sources(run: Run, named: Collection[str], current: Callable[[str], Source]) -> dict[str, Source]:
+def trusted_sources(run: Run, named: Collection[str], folder: Path, given: Mapping[str, Source]) -> dict[str, Source]:
     """The user's classes as the run was trained with them. Each must be `named` again before any is run."""
-    sources = {}
-    for name in (name for name in run.info.train.components if ":" in name):
-        if name not in named:
+    for name in run.info.train.components:
+        if ":" in name and name not in named:
             how = "pass the class as `code`" if name.startswith("__main__:") else f"name it with --code {name}"
             raise UserError(f"{run.folder} runs the code of {name}; if you trust it, {how}")
-        if (kept := run.source(name)) is None:
-            sources[name] = current(name)
-            if v1_digest(sources[name]) != run.info.code[name]:
-                raise UserError(f"the source of {name} has changed since {run.folder} was trained; {run.retraining}")
-            continue
-        sources[name] = kept
-        with suppress(UserError):  # the file may be gone, or half edited
-            if (now := current(name)).digest == kept.digest:
-                sources[name] = now
-        if sources[name] is kept:
-            say(f"Using {name} as it was when {run.folder} was trained; later edits need a new run")
+    sources = {name: as_kept(kept, folder, given, run.folder) for name, kept in run.sources(folder).items()}
+    for name, expected in run.info.code.items():
+        sources[name] = given.get(name) or Source.find(name, folder)
+        if v1_digest(sources[name]) != expected:
+            raise UserError(f"the source of {name} has changed since {run.folder} was trained; {run.retraining}")
     return sources
+
+
+def as_kept(kept: Source, folder: Path, given: Mapping[str, Source], owner: object) -> Source:
+    """The class where it lies, unless it was edited since `owner` kept this copy."""
+    with suppress(UserError):  # the file may be gone, or half edited
+        if (now := given.get(kept.name) or Source.find(kept.name, folder)).digest == kept.digest:
+            return now
+        kept = replace(kept, root=now.root or kept.root)
+    say(f"Using {kept.name} as it was when {owner} was made; later edits need new training")
+    return kept
 
 
 def load_system(run: Run, spec: Spec, folder: Path, device: torch.device) -> System:
@@ -74,7 +77,9 @@ class LoadedRun:
 
     def __init__(self, workspace: Workspace, run: Run, spec: Spec, prepared: Prepared | None = None) -> None:
         self.workspace, self.run, self.spec = workspace, run, spec
-        self.prepared = prepared or load_prepared(workspace)
+        if prepared is None:
+            prepared = run.info.fold.apply(load_prepared(workspace)) if run.info.fold else load_prepared(workspace)
+        self.prepared = prepared
         index = open_index(workspace, run.info.index_name) if run.info.index_name else None
         if run.info.annotations != self.prepared.digest or run.info.index != (index and index.digest):
             what = "annotations" if run.info.annotations != self.prepared.digest else "features"
@@ -95,6 +100,8 @@ class LoadedRun:
         scenes, settings, task = self.prepared.scenes, self.workspace.settings.eval, self.spec.train.task
         if not task.gives_boxes and split == "train":
             raise UserError("the detections of training images were chosen by their annotations; use val or test")
+        if split == "test" and self.run.info.fold:
+            raise UserError(f"{self.run.folder} is one fold of a cross-validation, which has no test split")
         if not len(images := scenes.images(split)):
             raise UserError(f"the {split} split is empty; see data.val_fraction and data.test_fraction")
         zero_shot = self.workspace.input(settings.zero_shot) if settings.zero_shot else None
