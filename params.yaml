@@ -62,8 +62,10 @@ extract:
 
 # Stage 2, `sgg stats`.
 stats:
-  # Where label vectors come from: a text encoder, hf:NAME, or a text file, glove:FILE.
+  # Where word embeddings come from: a text encoder, hf:NAME, or a text file, glove:FILE.
   words: hf:sentence-transformers/all-MiniLM-L6-v2
+  # Corrects which class a detector's class stands for, such as {tv: monitor, bench: null}.
+  class_map: {}
   # The most pairs of each predicate that K-means clusters into codewords.
   samples: 256
   # Seeds that sample and K-means.
@@ -73,22 +75,28 @@ stats:
 train:
   # predcls (boxes and labels are given), sgcls (boxes are) or sgdet (neither is).
   task: predcls
-  # The relation head, or your own module:Class. Built in: freq, product, imp, motifs, transformer, grcnn, bgnn.
-  head: transformer
+  # The relation head, or your own module:Class. Built in: mlp, freq, product, imp, motifs, transformer, grcnn, bgnn.
+  head: mlp
   # Modules that go with the head, or your own module:Class. Built in: lam, lcm, eem, scene, transfer, calibration.
   modules: []
   # Debiasing methods, or your own module:Class. Built in: bls, reweight, tde, logit-adjust.
   debias: []
   # The predicate loss, or your own module:Class. Built in: cross-entropy, multi-label, focal.
-  loss: cross-entropy
+  loss: multi-label
   # Add the log of each class pair's predicate frequencies to the logits. The freq head always does.
-  frequency_bias: true
+  frequency_bias: false
+  # With that bias, also train the logits before it. false is as in the papers, where only tde has this loss.
+  context_loss: true
   # Outside PredCls, object labels are learned here or kept from the detector.
   labels: learned
   # The width of object and pair vectors.
   width: 128
-  # Dropout on the encoder's object vectors.
+  # The width of the object classifier, outside PredCls.
+  object_width: 512
+  # Dropout on the encoder's object vectors, and in the object classifier.
   dropout: 0.2
+  # A factor on the noise that training adds to the inputs. It fades as the data grows.
+  noise: 1.0
   # Passes over the training split, each followed by validation and a checkpoint.
   epochs: 10
   # Train for this many optimiser steps instead; null follows epochs.
@@ -99,14 +107,14 @@ train:
   pairs: 1024
   # The most of those that annotated pairs may take.
   positive_share: 0.25
-  # The share of an image's unrelated pairs that may fill the rest.
-  background: 1.0
+  # The share of an image's unrelated pairs in a step, which weigh for all of them; null follows the head.
+  background: null
   # adamw, or sgd with momentum 0.9.
   optimizer: adamw
-  # The peak rate, used as written at any batch size.
-  learning_rate: 0.002
-  # Applied to matrices, not to biases or norms.
-  weight_decay: 0.1
+  # The peak rate, used as written at any batch size; null follows the head.
+  learning_rate: null
+  # Applied to matrices, not to biases or norms; null falls as the steps grow, and is 0.0001 with sgd.
+  weight_decay: null
   # The share of the steps over which the rate rises.
   warmup: 0.05
   # The rate after the warm-up: cosine or constant.
@@ -118,9 +126,14 @@ train:
   # auto trains in bfloat16 where the hardware has it. Evaluation is always in float32.
   precision: auto
   # The validation metric that picks the checkpoint, or null for the last; vrd/R@50 is under VRD's protocol.
-  select: F@50
+  select: null
   # Seeds the weights, dropout and sampling.
   seed: 0
+
+  # The default head: one hidden layer on each pair.
+  mlp:
+    # The layer's width, as a multiple of train.width.
+    expansion: 2
 
   # He et al.'s baseline: subject x union x object, beside their relative position.
   product:
@@ -236,6 +249,11 @@ train:
     # A predicate weighs frequency ** -power.
     power: 0.5
 
+  # At test time, subtract what the model says of the mean object and pair vectors.
+  tde:
+    # true is sgg's own, milder form: the frequency bias stays, and so does each pair's chance of being related.
+    keep_priors: false
+
   # At test time, shift each predicate's logit against its frequency.
   logit-adjust:
     # The shift is tau * log(frequency).
@@ -285,6 +303,9 @@ dask:
 
 # auto, cpu, cuda or cuda:N.
 device: auto
+
+# A run keeps its features on the device up to so many GB, and else streams them; null is 1, or half of a GPU.
+memory: null
 
 # false computes with torch's plain operators alone, which is slower and rounds differently.
 fast_paths: true

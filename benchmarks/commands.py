@@ -13,6 +13,11 @@ GRID = {"train.head": ["transformer", "motifs", "imp", "product"]}
 
 def run(scratch: Path) -> Figures:
     folder = scratch / "demo"
+    whole = sgg.init(scratch / "whole").folder
+    yield (
+        "make demo after the install: seconds",
+        sum(timed(whole, own).seconds for own in ("dvc repro", "sgg ablate demo")),
+    )
     yield "sgg --help: seconds", min(timed(scratch, "sgg --help").seconds for _ in range(5))
     yield "sgg init: seconds", timed(scratch, "sgg init demo").seconds
     scenes = folder / "few.jsonl"

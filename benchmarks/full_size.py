@@ -1,20 +1,23 @@
 """Every stage at VG150's size, against stock Detectron2's X-101 in the same run. Needs 10 GB of disk."""
 
+import math
 import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import sgg
 from benchmarks import x101
 from benchmarks.generated import VG150_SHAPE, random_scenes
 from benchmarks.staged import fill_cache, write_dataset
 from benchmarks.timing import Figures, forget, timed, training_rate
+from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.job import Job
 
 SPLITS = (57_723, 500, 30_946)
 """VG150's training split and total. Validation is smaller, because every timed run ends with it."""
-HEADS = ("transformer", "motifs", "imp", "grcnn", "bgnn", "product")
+HEADS = ("mlp", "transformer", "motifs", "imp", "grcnn", "bgnn", "product")
 ROUNDS = 3
 """Training is bound by memory, whose speed varies on a shared machine, so its figures are medians."""
 
@@ -39,18 +42,18 @@ def build(scratch: Path) -> Figures:
     yield from timed(folder, "sgg stats").figures("sgg stats, cold")
 
 
-def reading(folder: Path) -> Figures:
-    job = Job.of(sgg.Workspace.open(folder))
-    reader, schedule, steps = job.loader.reader, job.schedule, range(1000)
-    for name in ("cold", "warm"):
+def batches(folder: Path) -> Figures:
+    """Building an epoch's batches for the default head, with no model."""
+    job = Job.of(sgg.Workspace.open(folder, {"train.steps": None}))
+    for name in ("streamed, cold", "streamed, warm", "held in memory"):
+        job.loader.hold(job.images, torch.device("cpu"), math.inf if "held" in name else 0)
         start = time.perf_counter()
-        for step in steps:
-            reader.read(schedule.images_at(step), ("roi", "union", "pairs"))
-        yield f"reading in training order, {name}: images/s", 16 * len(steps) / (time.perf_counter() - start)
-    start = time.perf_counter()
-    for step in steps:
-        job.loader.training_batch(schedule, step, "cpu")
-    yield "reading, sampling and packing, warm: images/s", 16 * len(steps) / (time.perf_counter() - start)
+        images = sum(
+            len(batch.layout.image_ids)
+            for batch in job.loader.training_batches(job.schedule, job.schedule.steps_of(0), "cpu")
+        )
+        yield f"building batches, {name}: images/s", images / (time.perf_counter() - start)
+    forget_resident()
 
 
 def _train(folder: Path, options: str) -> tuple[float, float]:
@@ -74,7 +77,9 @@ def modules(folder: Path) -> Figures:
     """The codewords start once in a run, so a short run's time is taken off a longer one's."""
 
     def seconds(name: str, steps: int) -> float:
-        return 16 * steps / _train(folder, f"-S train.modules={name} -S train.steps={steps}")[0]
+        return (
+            16 * steps / _train(folder, f"-S train.head=transformer -S train.modules={name} -S train.steps={steps}")[0]
+        )
 
     names = "[]", "[lam,lcm,eem]", "[scene,transfer,calibration]"
     rounds = [[(seconds(name, 10), seconds(name, 110)) for name in names] for _ in range(ROUNDS)]
@@ -91,7 +96,7 @@ def run(scratch: Path) -> Figures:
         stock[key] = value
         yield key, value
     forget(folder / "cache")
-    yield from reading(folder)
+    yield from batches(folder)
     yield from training(folder, stock)
     yield from modules(folder)
     timed(folder, "dvc repro")

@@ -9,8 +9,9 @@ import sgg
 from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
 from benchmarks.timing import Figures, training_rate
 
-HEADS = ("transformer", "motifs", "imp", "grcnn", "bgnn", "product")
-PHOTOS = 4096
+HEADS = ("mlp", "transformer", "motifs", "imp", "grcnn", "bgnn", "product")
+LANDMARK = {"head": "transformer", "modules": ["lam", "lcm", "eem"], "steps": 10_000}
+PHOTOS, SEEDS = 4096, 4
 
 
 def training(scratch: Path) -> Figures:
@@ -19,12 +20,15 @@ def training(scratch: Path) -> Figures:
     write_cache(workspace, VG150_SHAPE)
     sgg.compute_stats(workspace)
     start = time.perf_counter()
-    sgg.train(workspace.override({"train": {"modules": ["lam", "lcm", "eem"], "steps": 10_000}}))
+    sgg.train(workspace.override({"train": LANDMARK}))
     yield (
         "transformer with LANDMARK, 10,000 steps with validation and checkpoints: seconds",
         time.perf_counter() - start,
     )
     yield "  images/s", training_rate(workspace.folder)
+    start = time.perf_counter()
+    sgg.ablate(workspace.override({"train": LANDMARK}), "seeds", {"train.batch_size": [16]}, seeds=SEEDS)
+    yield f"  a study of {SEEDS} seeds, start to report: images/s", SEEDS * 160_000 / (time.perf_counter() - start)
     for head in HEADS:
         sgg.train(workspace.override({"train": {"head": head, "steps": 1000}}))
         yield f"{head}, 1,000 steps: images/s", training_rate(workspace.folder)

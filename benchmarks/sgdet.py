@@ -8,7 +8,7 @@ from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, wri
 from benchmarks.timing import Figures, forget, timed, training_rate
 
 SPLITS = (192, 4, 256)
-SETTINGS = {"extract": {"detector": "hf:generated", "backbone": None}, "train.width": 512}
+SETTINGS = {"extract": {"detector": "hf:generated", "backbone": None}}
 
 
 def run(scratch: Path) -> Figures:
@@ -19,8 +19,9 @@ def run(scratch: Path) -> Figures:
     write_cache(workspace, VG150_SHAPE)
     timed(folder, "sgg stats")
     for head in HEADS:
+        width = 128 if head == "mlp" else 512
         forget(folder / "cache")
-        yield f"{head}, training: GB", timed(folder, f"sgg train -S train.head={head}").gigabytes
+        yield f"{head}, training: GB", timed(folder, f"sgg train -S train.head={head} -S train.width={width}").gigabytes
         yield "  images/s", training_rate(folder)
         forget(folder / "cache")
         few, many = timed(folder, "sgg eval"), timed(folder, "sgg eval --split test")
@@ -30,6 +31,7 @@ def run(scratch: Path) -> Figures:
         yield "  over the stock backbone", rate * baseline
 
     modules = {"train.modules": ["lam", "lcm", "eem", "scene", "transfer", "calibration"], "train.steps": 20}
+    modules |= {"train.head": "transformer", "train.width": 512}
     scenes = random_scenes((20_000, 100, 0), classes=1700, predicates=310)
     write_cache(make_workspace(folder := scratch / "gqa", scenes, SETTINGS | modules), VG150_SHAPE)
     yield from timed(folder, "sgg stats").figures("1,700 classes and 310 predicates, sgg stats")

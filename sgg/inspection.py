@@ -1,5 +1,6 @@
 """`sgg inspect`: the dataset, the stores and the runs of a workspace, with their sizes and health."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -34,7 +35,12 @@ def inspect(workspace: Workspace, verify: bool = False) -> Inspection:
         _dataset(prepared, found)
         index = load_index(workspace, prepared)
         if "detected" in workspace.settings.extract.boxes and (detected := load_index(workspace, prepared, "detected")):
-            ceiling = pd.DataFrame(recall_ceiling(prepared.scenes, detected).items(), columns=["limit", "percent"])
+            class_of = detected.info.shape.by_name(prepared.scenes.vocabulary)
+            with suppress(UserError):  # `sgg stats` also matches classes by their meaning
+                class_of = load_priors(workspace, prepared, index).detector_classes(detected.info.shape)
+            ceiling = pd.DataFrame(
+                recall_ceiling(prepared.scenes, detected, class_of).items(), columns=["limit", "percent"]
+            )
             found.tables["The most SGDet recall that the cached detections allow, on the val split"] = ceiling
         load_priors(workspace, prepared, index)
     except DamagedIndexError as error:

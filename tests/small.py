@@ -6,6 +6,8 @@ import torch
 from benchmarks.generated import make_workspace, random_scenes, write_cache
 from sgg.cache.features import FeatureShape
 from sgg.stats.compute import compute_stats
+from sgg.structures import ragged
+from sgg.trainer.data.batch import Candidates
 from sgg.trainer.engine.inference import predict_images
 from sgg.trainer.engine.job import Job
 
@@ -17,7 +19,7 @@ SETTINGS = {
     "extract.detections": 8,
     "extract.eval_pairs": 20,
     "stats.samples": 8,
-    "train": {"width": 16, "epochs": 2, "batch_size": 8, "precision": "float32"},
+    "train": {"width": 16, "object_width": 16, "epochs": 2, "batch_size": 8, "precision": "float32"},
 }
 
 
@@ -76,3 +78,8 @@ def frequency(priors, subject, object_):
 def joint(priors, subject, object_):
     product = priors.subject_counts[subject].astype(float) * priors.object_counts[object_]
     return product / (product.sum() or 1)
+
+
+def candidates(sizes, counts, boxes):
+    """Every ordered pair of these boxes, with no features."""
+    return Candidates(np.arange(len(counts)), sizes, counts, boxes, None, ragged.ordered_pairs(counts))

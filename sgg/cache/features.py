@@ -29,13 +29,11 @@ class FeatureShape(BaseModel):
     def union(self) -> int:
         return self.grid * self.grid * self.channels
 
-    def columns(self, vocabulary: Vocabulary) -> list[int]:
-        """For each class, its logit in the detector, or -1. Unnamed logits count as ours only if there are as many."""
+    def by_name(self, vocabulary: Vocabulary) -> np.ndarray:
+        """[logits]: the class that each is named as, or 0. Unnamed logits count as ours only if there are as many."""
         if self.classes is None:
-            same = self.logits == len(vocabulary.classes)
-            return [column if same else -1 for column in range(len(vocabulary.classes))]
-        columns = {normal_name(name): column for column, name in enumerate(self.classes) if column}
-        return [0, *(columns.get(name, -1) for name in vocabulary.classes[1:])]
+            return np.arange(self.logits) * (self.logits == len(vocabulary.classes))
+        return np.array([0, *(vocabulary.class_ids.get(normal_name(name), 0) for name in self.classes[1:])])
 
 
 class Features(NamedTuple):

@@ -29,6 +29,15 @@ class Reader:
         """Each image's rows in one array."""
         return self.index.counts[images, Features._fields.index(name)].astype(np.int64)
 
+    def sizes(self, images: np.ndarray, names: Collection[str]) -> np.ndarray:
+        """Each image's bytes in these arrays."""
+        value = np.dtype(self.index.info.settings["dtype"]).itemsize
+        widths = [
+            self._widths[name] * size * (name in names)
+            for name, size in zip(self._widths, (value, value, 2, 4, 4, 4), strict=True)
+        ]
+        return self.index.counts[images] @ np.array(widths, np.int64)
+
     def read(self, images: np.ndarray, names: Collection[str] = Features._fields) -> Features:
         """The images' rows, one image after the other. Row numbers in `pairs` count within each image."""
         parts = self.index.part_of[images].tolist()

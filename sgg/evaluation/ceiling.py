@@ -9,9 +9,13 @@ from sgg.structures.boxes import MATCH_IOU, iou
 from sgg.structures.scenes import Scenes
 
 
-def recall_ceiling(scenes: Scenes, index: Index) -> dict[str, float | None]:
-    """The share of an image's validation triples that each further limit leaves, as a mean over images."""
-    columns = np.array(index.info.shape.columns(scenes.vocabulary))
+def recall_ceiling(scenes: Scenes, index: Index, class_of: np.ndarray) -> dict[str, float | None]:
+    """The share of an image's validation triples that each further limit leaves, as a mean over images.
+
+    `class_of` has the class that each of the detector's logits stands for.
+    """
+    columns = np.zeros(len(scenes.vocabulary.classes), int)
+    columns[class_of[class_of > 0]] = np.flatnonzero(class_of)
     limits = ["both boxes are detected", "and their pair is within the budget"]
     limits += ["and the detector's own labels are right"] * bool((columns > 0).any())
     images, reader, shares = scenes.related_images("val"), Reader(index), []
@@ -26,7 +30,7 @@ def recall_ceiling(scenes: Scenes, index: Index) -> dict[str, float | None]:
             if len(found.class_boxes):  # a detection is reported with the box of the class that it ends up with
                 boxes = np.where(wanted[:, None] > 0, found.class_boxes.reshape(count, -1, 4)[:, wanted], boxes)
             near = (iou(boxes, truth.boxes[None]) >= MATCH_IOU).astype(np.float32)
-            named = near * (found.logits[:, 1:].argmax(1)[:, None] + 1 == wanted)
+            named = near * (class_of[found.logits[:, 1:].argmax(1) + 1][:, None] == truth.labels)
             cached = np.zeros((count, count), np.float32)
             first, second, _ = found.pairs.reshape(-1, 3).astype(int).T
             cached[first, second] = cached[second, first] = 1

@@ -1,6 +1,6 @@
 """The one evaluator, behind validation, `sgg eval` and `sgg score`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,15 +31,21 @@ class Evaluator:
         ks: Sequence[int] = KS,
         top_n: Sequence[int] = (),
         zero_shot: Path | None = None,
+        only: Collection[str] = (),
     ) -> None:
+        """`only` names the metrics that will be asked for, and spares the work for the others."""
         task = Task(task)
         metrics = recall_metrics(task, protocol, ks, top_n)
+        recalls = [recall for key, own in metrics.items() if key in (only or metrics) for recall in own]
         self._scenes, self._split, self._task, self._protocol = scenes, split, task, protocol
         self._ks, self._top_n = list(dict.fromkeys(ks)), list(dict.fromkeys(top_n))
-        self._zero_shot, self._zero_shot_source = find_zero_shot(scenes, split, zero_shot)
         self._truth = scenes.take(scenes.images(split))
+        self._zero_shot, self._zero_shot_source = np.zeros(len(self._truth.relations), bool), "not looked for"
+        if any(recall.among == "zero-shot" for recall in recalls):
+            self._zero_shot, self._zero_shot_source = find_zero_shot(scenes, split, zero_shot)
+        self._judges_objects = not only or task.object_metric in only
         self._waiting = {image: position for position, image in enumerate(scenes.images(split).tolist())}
-        self._rankings = sorted({recall.ranking for recalls in metrics.values() for recall in recalls})
+        self._rankings = sorted({recall.ranking for recall in recalls})
         self._depth = min(max(ks), np.iinfo(np.int32).max)
         self._ranks = np.full((len(self._rankings), len(self._truth.relations)), self._depth, np.int32)
         self._correct_labels = 0
@@ -67,7 +73,7 @@ class Evaluator:
         self._ranks[:, start : start + len(truth.relations)] = [ranks[name] for name in self._rankings]
         if self._task.gives_boxes:
             self._correct_labels += int(np.count_nonzero(prediction.labels == truth.labels))
-        else:
+        elif self._judges_objects:
             self._detections[position] = judge_detections(prediction.labels, prediction.scores, overlaps)
 
     def _first_hits(
@@ -79,11 +85,13 @@ class Evaluator:
             return Matches(Ranking(candidates, predicates, self._depth), overlaps, truth.relations, one_to_one=vrd)
 
         matches = match(_as_vrd_asks(prediction, truth) if vrd else prediction)
-        ranks = {"constrained": matches.constrained(), "unconstrained": matches.unconstrained()}
+        ranks = {"constrained": matches.constrained()}
+        if "unconstrained" in self._rankings:
+            ranks["unconstrained"] = matches.unconstrained()
         ranks |= {f"top{n}": matches.constrained(n) for n in self._top_n}
         if vrd:
             ranks["annotated"] = ranks["constrained"]
-        elif self._task.gives_boxes:
+        elif "annotated" in self._rankings:
             annotated = prediction.with_pairs(np.unique(prediction.rows_of(truth.relations)))
             ranks["annotated"] = match(annotated).constrained()
         return ranks
@@ -113,7 +121,7 @@ class Evaluator:
     def _object_metric(self) -> float | None:
         truth = self._truth
         labels = truth.labels[np.repeat(truth.relation_counts > 0, truth.box_counts)]
-        if self._task.gives_labels or not len(labels):
+        if self._task.gives_labels or not (len(labels) and self._judges_objects):
             return None
         if self._task.gives_boxes:
             return 100 * self._correct_labels / len(labels)

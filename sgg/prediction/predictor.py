@@ -21,8 +21,9 @@ from sgg.settings.overrides import validate
 from sgg.settings.sections import ExtractSettings, Settings
 from sgg.structures.boxes import clip
 from sgg.structures.records import Record
-from sgg.structures.scenes import normal_name
+from sgg.structures.scenes import Scenes, normal_name
 from sgg.trainer.data.batch import Candidates
+from sgg.trainer.data.block import Block
 from sgg.trainer.engine.inference import predict_batch
 from sgg.trainer.model.spec import Spec
 from sgg.trainer.runs.folder import Run, portable
@@ -153,19 +154,13 @@ class Predictor:
 
     def _predict(self, image: ImageInput, request: Request, extracted: Extracted) -> Prediction:
         features = extracted.detected if request.detected else extracted.annotated
-        boxes = features.detections.reshape(-1, 5)[:, :4] if features and request.detected else request.boxes
-        assert boxes is not None
-        if not len(boxes):
+        boxes = np.empty((0, 4), np.float32) if request.boxes is None else request.boxes
+        if not len(features.roi if features else boxes):
             nothing = np.empty((0, len(self.vocabulary.predicates)), np.float32)
             return Prediction(boxes, np.empty(0, int), np.empty(0), np.empty((0, 2), int), nothing)
-        ids, sizes = np.array([-1]), np.array([extracted.size])
-        if features is None:
-            found = Candidates.without_features(ids, sizes, np.array([len(boxes)]), boxes)
-        else:
-            found = Candidates.of(ids, sizes, boxes, features, np.array([[len(rows) for rows in features]]))
-        labels = None
-        if self.task.gives_labels and image.scene:
-            labels = np.array(
-                [self.vocabulary.class_ids[normal_name(item["label"])] for item in image.scene["objects"]]
-            )
-        return predict_batch(self.system, found.batch(labels))[0]
+        objects = image.scene["objects"] if image.scene and self.task.gives_labels else []
+        labels = np.array([self.vocabulary.class_ids[normal_name(item["label"])] for item in objects], np.int32)
+        scene = Scenes.of_one(self.vocabulary, extracted.size, boxes, labels)
+        block = features and Block.of(features, np.array([[len(rows) for rows in features]]))
+        found = Candidates.of(np.array([-1]), scene, self.task, block, np.zeros(1, int))
+        return predict_batch(self.system, found.batch().gather(block))[0]

@@ -175,7 +175,7 @@ def _local_cluster(workers: int) -> Iterator[Any]:
 def _spawning_workers() -> Iterator[None]:
     """Hide the main script, which each worker would run again, and undo Dask's changes to this environment."""
     main, environment = vars(sys.modules["__main__"]), dict(os.environ)
-    hidden = {name: main[name] for name in ("__file__", "__spec__") if name in main}
+    hidden: dict[str, Any] = {name: main[name] for name in ("__file__", "__spec__") if name in main}
     main.update(dict.fromkeys(hidden))
     try:
         yield

@@ -1,7 +1,7 @@
 """Where torch computes and in which precision, and copies that make neither the host nor a GPU wait."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -28,6 +28,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
+def feature_budget(device: torch.device, gigabytes: float | None) -> float:
+    """The bytes of features that a run may keep on the device. A CPU streams them nearly as fast, so it keeps few."""
+    if gigabytes is not None:
+        return 1e9 * gigabytes
+    return torch.cuda.get_device_properties(device).total_memory / 2 if device.type == "cuda" else 1e9
+
+
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
@@ -36,6 +43,11 @@ def threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def true_float32(device: torch.device) -> AbstractContextManager[None]:
+    """cuDNN would otherwise round float32 to the 10 bits of TF32."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext()
 
 
 class FastPath:

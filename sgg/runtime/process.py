@@ -1,6 +1,7 @@
 """Settings of a whole process. Only the command line and sgg's own workers make them, never the library."""
 
 import ctypes
+import os
 import platform
 import signal
 import warnings
@@ -9,6 +10,7 @@ import warnings
 def configure_process(ignore_interrupts: bool = False) -> None:
     if ignore_interrupts:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a thread that spins takes the core that it is waiting for
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # sgg has its own limit on pixels
     warnings.filterwarnings("ignore", "Corrupt EXIF data")  # it counts as none
     if platform.libc_ver()[0] == "glibc":

@@ -152,7 +152,9 @@ class StatsSettings(Section):
     """Stage 2, `sgg stats`."""
 
     words: Annotated[str, Field(pattern=r"^(hf|glove):.+")] = "hf:sentence-transformers/all-MiniLM-L6-v2"
-    """Where label vectors come from: a text encoder, hf:NAME, or a text file, glove:FILE."""
+    """Where word embeddings come from: a text encoder, hf:NAME, or a text file, glove:FILE."""
+    class_map: dict[str, str | None] = {}
+    """Corrects which class a detector's class stands for, such as {tv: monitor, bench: null}."""
     samples: Count = 256
     """The most pairs of each predicate that K-means clusters into codewords."""
     seed: Seed = 0
@@ -167,22 +169,28 @@ class TrainSettings(Section):
 
     task: Annotated[Task, BeforeValidator(lambda name: str(name).strip().lower()), PlainSerializer(str)] = Task.PREDCLS
     """predcls (boxes and labels are given), sgcls (boxes are) or sgdet (neither is)."""
-    head: str = "transformer"
+    head: str = "mlp"
     """The relation head, or your own module:Class."""
     modules: Annotated[list[str], Listed] = []
     """Modules that go with the head, or your own module:Class."""
     debias: Annotated[list[str], Listed] = []
     """Debiasing methods, or your own module:Class."""
-    loss: str = "cross-entropy"
+    loss: str = "multi-label"
     """The predicate loss, or your own module:Class."""
-    frequency_bias: bool = True
+    frequency_bias: bool = False
     """Add the log of each class pair's predicate frequencies to the logits. The freq head always does."""
+    context_loss: bool = True
+    """With that bias, also train the logits before it. false is as in the papers, where only tde has this loss."""
     labels: Literal["learned", "detector"] = "learned"
     """Outside PredCls, object labels are learned here or kept from the detector."""
     width: Annotated[int, Field(ge=8, le=8192, multiple_of=8)] = 128
     """The width of object and pair vectors."""
+    object_width: Annotated[int, Field(ge=1, le=8192)] = 512
+    """The width of the object classifier, outside PredCls."""
     dropout: Dropout = 0.2
-    """Dropout on the encoder's object vectors."""
+    """Dropout on the encoder's object vectors, and in the object classifier."""
+    noise: Annotated[float, Field(ge=0)] = 1.0
+    """A factor on the noise that training adds to the inputs. It fades as the data grows."""
     epochs: Count = 10
     """Passes over the training split, each followed by validation and a checkpoint."""
     steps: Count | None = None
@@ -193,14 +201,14 @@ class TrainSettings(Section):
     """The most ordered pairs that an image gives to a step."""
     positive_share: Annotated[float, Field(gt=0, le=1)] = 0.25
     """The most of those that annotated pairs may take."""
-    background: Share = 1.0
-    """The share of an image's unrelated pairs that may fill the rest."""
+    background: Share | None = None
+    """The share of an image's unrelated pairs in a step, which weigh for all of them; null follows the head."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """adamw, or sgd with momentum 0.9."""
-    learning_rate: Annotated[float, Field(gt=0)] = 2e-3
-    """The peak rate, used as written at any batch size."""
-    weight_decay: Annotated[float, Field(ge=0)] = 0.1
-    """Applied to matrices, not to biases or norms."""
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    """The peak rate, used as written at any batch size; null follows the head."""
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
+    """Applied to matrices, not to biases or norms; null falls as the steps grow, and is 0.0001 with sgd."""
     warmup: Share = 0.05
     """The share of the steps over which the rate rises."""
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -211,7 +219,7 @@ class TrainSettings(Section):
     """Factors on the losses, by their names in curves.csv, such as {object: 0.5}."""
     precision: Literal["auto", "float32"] = "auto"
     """auto trains in bfloat16 where the hardware has it. Evaluation is always in float32."""
-    select: str | None = "F@50"
+    select: str | None = None
     """The validation metric that picks the checkpoint, or null for the last; vrd/R@50 is under VRD's protocol."""
     seed: Seed = 0
     """Seeds the weights, dropout and sampling."""
@@ -271,5 +279,7 @@ class Settings(Section):
     dask: DaskSettings = DaskSettings()
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """auto, cpu, cuda or cuda:N."""
+    memory: Annotated[float, Field(ge=0)] | None = None
+    """A run keeps its features on the device up to so many GB, and else streams them; null is 1, or half of a GPU."""
     fast_paths: bool = True
     """false computes with torch's plain operators alone, which is slower and rounds differently."""

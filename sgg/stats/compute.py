@@ -2,17 +2,21 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from sgg.cache.index import Index, load_index
 from sgg.cache.reader import Reader
-from sgg.console import progress
+from sgg.console import progress, say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, publishing, refuse_foreign
+from sgg.files.tables import write_csv
 from sgg.runtime.cluster import connect
 from sgg.stats import codewords
+from sgg.stats.class_map import class_table, match_classes
 from sgg.stats.counting import PAIR, Counts, marginals
 from sgg.stats.priors import FILE, Priors, inputs_of, load_priors
 from sgg.stats.summary import write_summary
@@ -21,6 +25,7 @@ from sgg.structures.scenes import Scenes
 from sgg.workspace import Workspace
 
 _IMAGES_WITHOUT_PARTS = 512
+_CLASS_MAP = "class_map.csv"
 
 
 @dataclass(frozen=True)
@@ -38,16 +43,36 @@ def _visit(task: _PartTask) -> tuple[Counts, np.ndarray, np.ndarray | None]:
     return Counts.of(task.scenes), task.rows, features
 
 
+def _words(
+    workspace: Workspace, scenes: Scenes, index: Index | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The word embeddings of the classes and of the predicates, and the map from the detector's classes."""
+    settings, vocabulary = workspace.settings.stats, scenes.vocabulary
+    detector = index and index.info.shape.classes
+    lists = vocabulary.classes, vocabulary.predicates, detector or ()
+    classes, predicates, theirs = word_embeddings(settings.words, workspace.home, *lists)
+    if not (index and detector):
+        if settings.class_map and index:
+            raise UserError("stats.class_map needs a detector that names its classes")
+        return classes, predicates, None
+    # GloVe gives near words such as man and woman the cosine of synonyms, and a phrase the vector of one word.
+    by_meaning = settings.words.startswith("hf:")
+    similarity = theirs @ classes.T / classes.shape[1] if by_meaning else None
+    return classes, predicates, match_classes(index.info.shape, vocabulary, similarity, settings.class_map)
+
+
 def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None, like: Priors | None = None) -> Priors:
     """`like` has the same vocabulary and `stats.words`, and spares loading the text encoder."""
     scenes, settings = prepared.scenes, workspace.settings.stats
     images = scenes.images("train")
     if not len(scenes.related_images("train")):
         raise UserError("the training split has no relations; check the counts that `sgg prepare` prints")
-    if like:
-        vectors, predicate_vectors = like.label_vectors, like.predicate_vectors
-    else:
-        vectors, predicate_vectors = word_embeddings(settings.words, workspace.home, scenes.vocabulary)
+    words = (
+        _words(workspace, scenes, index)
+        if like is None
+        else (like.label_vectors, like.predicate_vectors, like.class_map)
+    )
+    vectors, predicate_vectors, class_map = words
     sample = codewords.draw_sample(scenes, settings.samples, settings.seed)
 
     def task(own: np.ndarray) -> _PartTask:
@@ -89,6 +114,7 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
         object_counts=(objects / PAIR).astype(np.float32),
         label_vectors=vectors,
         predicate_vectors=predicate_vectors,
+        class_map=class_map,
         sample=sample,
         clusters=codewords.cluster(features, sample[:, 3], settings.seed),
     )
@@ -106,5 +132,17 @@ def compute_stats(workspace: Workspace, reuse: bool = False) -> Priors:
         with publishing(folder) as draft:
             priors.save(draft / FILE)
             write_summary(priors, draft)
-            refuse_foreign(folder, [path.name for path in draft.iterdir()], "stats")
+            if index and (names := index.info.shape.classes):
+                _show_class_map(class_table(priors.detector_classes(index.info.shape), names, priors.vocabulary), draft)
+            refuse_foreign(folder, [_CLASS_MAP, *(path.name for path in draft.iterdir())], "stats")
     return priors
+
+
+def _show_class_map(table: pd.DataFrame, folder: Path) -> None:
+    write_csv(table, folder / _CLASS_MAP)
+    matched = table[table["dataset"] != ""]
+    renamed = [f"{theirs} -> {ours}" for theirs, ours in matched.itertuples(index=False) if theirs != ours]
+    say(f"{len(matched):,} of the detector's {len(table):,} classes stand for {matched['dataset'].nunique():,} of ours")
+    if renamed:
+        say(f"Under other names: {', '.join(renamed[:40])}{', ...' if renamed[40:] else ''}")
+    say(f"priors/{_CLASS_MAP} lists all; stats.class_map corrects them, as in {{tv: monitor, bench: null}}")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from sgg.cache.features import FeatureShape
 from sgg.cache.index import Index
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError, check_format
@@ -49,6 +50,11 @@ class Priors:
     """[predicates, dimensions] float32; None in priors of format version 1."""
     sampled_counts: np.ndarray | None = None
     """[predicates]: in the priors of a run that resamples, the relations that it sees, in expectation."""
+    class_map: np.ndarray | None = None
+    """[the detector's logits]: the class that each stands for, or 0. None without names for them."""
+
+    def detector_classes(self, shape: FeatureShape) -> np.ndarray:
+        return shape.by_name(self.vocabulary) if self.class_map is None else self.class_map
 
     @cached_property
     def predicate_counts(self) -> np.ndarray:
@@ -100,7 +106,7 @@ def inputs_of(workspace: Workspace, prepared: Prepared, index: Index | None) -> 
     return {
         "annotations": prepared.digest,
         "features": index and index.digest,
-        "stats settings": digest(settings.model_dump()),
+        "stats settings": digest(settings.model_dump(exclude=set() if settings.class_map else {"class_map"})),
         "word vectors": word_file_digest(workspace),
     }
 

@@ -10,33 +10,34 @@ from sgg.errors import UserError
 from sgg.files.text import numbered_lines
 from sgg.pipeline.networks.hf import hub
 from sgg.pipeline.networks.weights import NetworkFiles
-from sgg.structures.scenes import Vocabulary, normal_name
+from sgg.structures.scenes import normal_name
 from sgg.workspace import resolve
 
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "*.model")
 
 
-def word_embeddings(words: str, home: Path, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
-    """[classes, dimensions] and [predicates, dimensions], from the source that `stats.words` names.
+def word_embeddings(words: str, home: Path, classes: Sequence[str], *others: Sequence[str]) -> list[np.ndarray]:
+    """[names, dimensions] for the classes and for each further list, from the source that `stats.words` names.
 
-    The background, and any name that the source lacks, is seeded noise.
+    The background, which each list starts with, and any name that the source lacks, is seeded noise.
     """
     kind, _, source = words.partition(":")
-    classes, predicates, local = vocabulary.classes, vocabulary.predicates, resolve(source, home)
+    lists, local = [own[1:] for own in (classes, *others)], resolve(source, home)
     if kind == "glove":
-        found = glove_vectors(local, [*classes[1:], *predicates[1:]])
+        found = glove_vectors(local, [name for own in lists for name in own])
         if not found.keys() & classes:
             raise UserError(f"{local} has none of the classes; is it of their language?")
     else:
-        files = NetworkFiles(kind, f"stats.words: {words}", hub.find_model(source, local, _TOKENIZER_FILES))
-        found = _encode(files, classes[1:], predicates[1:])
+        found = _encode(
+            NetworkFiles(kind, f"stats.words: {words}", hub.find_model(source, local, _TOKENIZER_FILES)), *lists
+        )
     if missing := [name for name in classes[1:] if name not in found]:
         say(f"{source} lacks {len(missing):,} labels, which start from random vectors: {', '.join(missing[:5])}")
     known = np.array([found[name] for name in classes if name in found])
-    names = [*classes, *predicates]
+    names = [name for own in (classes, *others) for name in own]
     noise = np.random.default_rng(0).normal(0, np.sqrt(np.mean(known**2)), (len(names), known.shape[1]))
     vectors = np.array([found.get(name, row) for name, row in zip(names, noise, strict=True)], np.float32)
-    return vectors[: len(classes)], vectors[len(classes) :]
+    return np.split(vectors, np.cumsum([len(own) for own in (classes, *others)])[:-1])
 
 
 def glove_vectors(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:

@@ -81,6 +81,12 @@ class Scenes:
     val_from_train: bool = False
     """Whether the validation split was cut from the source's training split."""
 
+    @classmethod
+    def of_one(cls, vocabulary: Vocabulary, size: tuple[int, int], boxes: np.ndarray, labels: np.ndarray) -> "Scenes":
+        """A nameless image with no relations."""
+        image = np.array([b""]), np.zeros(1, np.int8), np.array([size], np.int32), ragged.offsets([len(boxes)])
+        return cls(vocabulary, *image, boxes, labels, ragged.offsets([0]), np.empty((0, 3), np.int32))
+
     def __len__(self) -> int:
         return len(self.names)
 

@@ -1,6 +1,7 @@
 """`sgg ablate`: run a study's missing cells, seed by seed, and write its report."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 from sgg.console import progress, say
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replacing
-from sgg.runtime.cluster import connect, workers_that_fit
+from sgg.runtime.cluster import connect, gpus_in_use, workers_that_fit
 from sgg.runtime.user_code import name_classes
 from sgg.settings.overrides import to_yaml
 from sgg.settings.sections import Protocol
@@ -20,6 +21,7 @@ from sgg.studies.findings import Findings
 from sgg.studies.lookup import REMEMBERED, find_study
 from sgg.studies.plan import Plan, make_plan
 from sgg.studies.report import kept_code, write_report
+from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.runs.folder import Run
 from sgg.trainer.runs.restore import as_kept
 from sgg.workspace import Workspace
@@ -91,10 +93,14 @@ def _with_code_as_it_ran(workspace: Workspace, name: str) -> Workspace:
 
 
 def _run(plan: Plan, runs: dict[Path, list[Cell]], split: Split) -> list[str]:
-    tasks = [RunTask.of(cells, split, plan.study.protocol) for cells in runs.values()]
+    settings, workers = plan.workspace.settings, count_workers(plan, [cells[0] for cells in runs.values()])
+    sharing = -(-workers // (len(gpus_in_use(settings)) or workers))
+    tasks = [RunTask.of(cells, split, plan.study.protocol, sharing) for cells in runs.values()]
     failures: list[str] = []
-    workers = count_workers(plan, [cells[0] for cells in runs.values()])
-    with connect(plan.workspace.settings, workers) as cluster, progress(plan.name, len(runs), "runs") as advance:
+    with ExitStack() as stack:
+        stack.callback(forget_resident)
+        cluster = stack.enter_context(connect(settings, workers))
+        advance = stack.enter_context(progress(plan.name, len(runs), "runs"))
         for folder, failure in cluster.map_on_devices(run_cells, tasks):
             cell = runs.pop(folder)[0]
             say(f"{cell}: {'failed. ' + failure if failure else 'done'}")

@@ -23,6 +23,7 @@ _NAMES = {
     "calibration": "FC",
     "logit-adjust": "logit adjustment",
 }
+_AS_IN_PAPERS = {"train.frequency_bias": True, "train.context_loss": False}
 _RECALLS = ["R@50", "R@100", "mR@50", "mR@100"]
 _HE_RECALLS = ["R@20", "R@50", "R@100", "ngR@50", "ngR@100", "mR@50"]
 
@@ -53,6 +54,8 @@ class _Table:
         values: dict[str, Any] = {"train.head": head, "train.modules": kept, "train.debias": list(debias)}
         if "eem" in kept and "train.eem.mu" not in self.workspace.overrides:
             values["train.eem.mu"] = 0.3 if debias else 0.7  # as in the paper
+        if self.name.startswith(("landmark", "long-tail")):
+            values |= {key: value for key, value in _AS_IN_PAPERS.items() if key not in self.workspace.overrides}
         values |= settings or {}
         self.variants.setdefault(name, Variant(name=name, set=values, baseline=against or name))
         return name
@@ -166,9 +169,9 @@ def _fidelity(table: _Table) -> Study:
 
 
 def _demo(table: _Table) -> Study:
-    baseline = table.row("transformer")
-    table.row("transformer", _LANDMARK, against=baseline)
-    table.row("transformer", debias=["logit-adjust"], against=baseline)
+    baseline = table.row("mlp")
+    table.row("mlp", _LANDMARK, against=baseline)
+    table.row("mlp", debias=["logit-adjust"], against=baseline)
     table.row("product", _LONG_TAIL, against=baseline)
     return table.study("A first study", ["R@50", "mR@50"], tasks=[Task.PREDCLS], seeds=2)
 

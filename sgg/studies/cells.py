@@ -11,7 +11,7 @@ from sgg.errors import UserError
 from sgg.evaluation.results import METRICS_VERSION, Results
 from sgg.files.atomic import exclusive
 from sgg.files.fingerprints import digest
-from sgg.runtime.devices import threads
+from sgg.runtime.devices import feature_budget, pick_device, threads
 from sgg.settings.sections import Protocol
 from sgg.stats.priors import Priors
 from sgg.structures.scenes import Split
@@ -67,11 +67,13 @@ class RunTask(NamedTuple):
     """The settings of each cell, and where its results go."""
     split: Split
     protocol: Protocol
+    sharing: int
+    """How many runs share a GPU's memory."""
 
     @classmethod
-    def of(cls, cells: Sequence[Cell], split: Split, protocol: Protocol) -> "RunTask":
+    def of(cls, cells: Sequence[Cell], split: Split, protocol: Protocol, sharing: int) -> "RunTask":
         job, scores = cells[0].job, [(cell.job.workspace, cell.results_path(split, protocol)) for cell in cells]
-        return cls(cells[0].folder, job.priors, job.fold, scores, split, protocol)
+        return cls(cells[0].folder, job.priors, job.fold, scores, split, protocol, sharing)
 
 
 def run_cells(task: RunTask, device: str) -> tuple[Path, str | None]:
@@ -90,7 +92,10 @@ def run_cells(task: RunTask, device: str) -> tuple[Path, str | None]:
 
 
 def _train_and_score(task: RunTask, device: str) -> None:
-    job = Job.of(task.scores[0][0].override({"device": device}), task.priors)
+    first = task.scores[0][0]
+    memory = first.settings.memory
+    memory = feature_budget(pick_device(device), None) / 1e9 / task.sharing if memory is None else memory
+    job = Job.of(first.override({"device": device, "memory": memory}), task.priors)
     if task.fold:
         job = job.in_fold(task.fold, task.fold.apply(job.prepared), task.priors)
     if job.fingerprint[:16] != task.folder.name:

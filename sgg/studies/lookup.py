@@ -15,7 +15,7 @@ from sgg.workspace import FOLDER_NAME, Workspace
 
 REMEMBERED = "study.yaml"
 
-_MACHINE_SETTINGS = ("device", "dask.scheduler", "dask.workers")
+_MACHINE_SETTINGS = ("device", "memory", "dask.scheduler", "dask.workers")
 
 
 def find_study(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError, suggestion
 from sgg.evaluation.keys import metric_names
 from sgg.files.fingerprints import digest
-from sgg.runtime.devices import pick_device
+from sgg.runtime.devices import feature_budget, pick_device
 from sgg.settings.overrides import flatten
 from sgg.stats.priors import Priors, inputs_of, load_priors
 from sgg.studies.cells import Cell
@@ -167,6 +167,8 @@ def measure_cost(job: Job, timed: bool = False) -> Cost:
         flops, images = flops + counter.get_total_flops(), images + len(batch.layout.image_ids)
     parameters = sum(parameter.numel() for parameter in system.parameters())
     memory = 32 * parameters + 3 * sum(saved)  # with the optimiser's moments and checkpoints; and for larger batches
+    held = job.loader.bytes_of(job.images)
+    memory += held * (held <= feature_budget(torch.device("cpu"), job.workspace.settings.memory))
     return Cost(
         parameters, flops / max(images, 1), memory, (_seconds(job, system) if parameters else 0.0) if timed else None
     )
@@ -174,9 +176,10 @@ def measure_cost(job: Job, timed: bool = False) -> Cost:
 
 def _seconds(job: Job, system: System) -> float:
     device, schedule = pick_device(job.workspace.settings.device), job.schedule
-    stepper, ends = Stepper(system.to(device), job.spec.for_training(), device), []
-    for step in range(_WARM_STEPS + _TIMED_STEPS):
-        stepper(job.loader.training_batch(schedule, step, stepper.pad), 0.0).cpu()
+    stepper, ends = Stepper(system.to(device), job.spec.for_training(), 0.0), []
+    batches = job.loader.training_batches(schedule, schedule.steps_of(0), stepper.pad, device)
+    for batch in islice(cycle(batches), _WARM_STEPS + _TIMED_STEPS):
+        stepper(batch, 0.0).cpu()
         ends.append(time.perf_counter())
     images = job.prepared.scenes.images("val")
     for batch in job.loader.unlabelled(images[:_IMAGES], _IMAGES):

@@ -52,11 +52,12 @@ def open_run(workspace: Workspace, name: str = MAIN, code: Collection[str | type
 
 def _switched(run: Run, workspace: Workspace) -> Spec:
     """The run's spec under the overrides, which may change only what acts at test time."""
-    current, trained = workspace.settings, Spec.of(run.info.train, workspace.source).for_training().train
+    current, stored = workspace.settings, Spec.of(run.info.train, workspace.source)
+    trained = stored.for_training().train
     given = {key: value for key, value in workspace.overrides.items() if key.startswith("train.")}
     if "train.debias" in given:
         given["train.debias"] = [*trained.debias, *current.train.debias]
-    values = merge({"train": current.train.sections | run.info.train.model_dump()}, given)["train"]
+    values = merge({"train": current.train.sections | stored.train.model_dump()}, given)["train"]
     spec = Spec.of(validate(TrainSettings, values, "-S", "train."), workspace.source)
     refuse_idle(spec.train, given)
 

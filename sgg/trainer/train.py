@@ -11,6 +11,7 @@ from sgg.errors import UserError
 from sgg.files.atomic import exclusive, partial_folder, publishing
 from sgg.files.tables import write_csv
 from sgg.runtime.devices import pick_device
+from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.loop import fit
 from sgg.trainer.heads import HEADS
@@ -31,7 +32,10 @@ def train(workspace: Workspace, name: str = MAIN, force: bool = False) -> Run:
     with exclusive(folder):
         if folder.name != MAIN and not force and Run.exists(folder):
             raise UserError(f"{folder} holds a finished run; choose another --name, or replace it with --force")
-        return train_job(Job.of(workspace), folder, workspace.settings.device)
+        try:
+            return train_job(Job.of(workspace), folder, workspace.settings.device)
+        finally:
+            forget_resident()
 
 
 def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from sgg.errors import UserError
+from sgg.pipeline.networks.hf import mixed
 from sgg.pipeline.networks.weights import locate
+from sgg.runtime.devices import has_bfloat16, threads
 from sgg.structures.boxes import pairwise_iou
 from tests.detectors import write_detector
 from tests.pipeline.samples import BOXES, assert_close, extract, extractor, request, slow_pool, values, write_photo
@@ -153,3 +156,36 @@ def test_a_model_in_the_wrong_role_is_refused(tmp_path):
     text = transformers.BertModel(transformers.BertConfig(**VIT, vocab_size=9))
     with pytest.raises(UserError, match="gives no feature map"):
         extractor({"backbone": saved(text, tmp_path)})
+
+
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="this CPU has no bfloat16")
+def test_siglip_passes_the_check_for_16_bits(real):
+    networks = extractor({"backbone": "hf:google/siglip-base-patch16-224"})
+    assert networks.choose_precision([request(*real)]) == "bfloat16"
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_the_cpus_attention_agrees_with_torchs_in_float32(masked, monkeypatch):
+    monkeypatch.setattr(mixed, "_SCORES_AT_ONCE", 100)
+    torch.manual_seed(0)
+    queries, keys, values = (torch.randn(2, 3, count, 8).bfloat16() for count in (11, 20, 20))
+    mask = torch.rand(2, 1, 11, 20) > 0.3 if masked else None
+    layer = SimpleNamespace(is_causal=False)
+    found, _ = mixed.attend(layer, queries, keys + 3, values, mask, scaling=0.2)
+    exact = torch.nn.functional.scaled_dot_product_attention(
+        queries.float(), (keys + 3).float(), values.float(), mask, scale=0.2
+    )
+    torch.testing.assert_close(found.float(), exact.transpose(1, 2), atol=0.02, rtol=0)
+
+
+def test_photos_that_share_the_cores_get_the_features_that_each_gets_alone(tmp_path):
+    networks = extractor(DETR, size=96, min_score=0)
+    photos = [tmp_path / f"{number}.png" for number in range(6)]
+    for number, path in enumerate(photos):
+        Image.open(write_photo(path)).rotate(50 * number).save(path)
+    requests = [request(path, detected=True) for path in photos]
+    with threads(1):
+        alone = [extract(networks, own)[0] for own in requests]
+    with threads(2):
+        np.testing.assert_equal(extract(networks, *requests), alone)
+        assert torch.get_num_threads() == 2

@@ -88,10 +88,10 @@ def test_an_encoder_without_its_vocabulary_or_with_cut_weights_is_refused(small)
 
 
 def label_vectors(workspace, classes):
-    return word_embeddings(workspace.settings.stats.words, workspace.home, Vocabulary(classes, (BACKGROUND,)))[0]
+    return word_embeddings(workspace.settings.stats.words, workspace.home, classes)[0]
 
 
 def test_a_predicate_is_embedded_as_a_class_of_its_name_would_be(small):
     vocabulary = Vocabulary((BACKGROUND, "dog", "sitting on"), (BACKGROUND, "sitting on", "under"))
-    classes, predicates = word_embeddings(StatsSettings().words, small.home, vocabulary)
+    classes, predicates = word_embeddings(StatsSettings().words, small.home, vocabulary.classes, vocabulary.predicates)
     assert predicates.shape == classes.shape and [np.array_equal(classes[2], own) for own in predicates] == [0, 1, 0]

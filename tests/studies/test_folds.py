@@ -36,12 +36,13 @@ def test_a_fold_counts_its_priors_and_picks_its_checkpoint_without_its_own_image
     prepared, cells = load_prepared(small), pd.read_csv(outcome.report.with_name("cells.csv"))
     assert set(cells["triples"]) == {prepared.scenes.relation_counts[:32].sum()}
     assert outcome.table["R@50 low"].notna().tolist() == [False, True] and "3-fold" in outcome.caption
-    names = cells["run"].iloc[-1].split()
+    names, held_out = cells["run"].iloc[-1].split(), []
     for run in (Run.open(small.folder / "runs" / "cells" / name) for name in names):
         scenes = run.info.fold.apply(prepared).scenes
         assert run.priors.predicate_counts[1:].tolist() == scenes.predicate_counts(scenes.images("train"))[1:].tolist()
         seen = pd.read_csv(run.folder / "curves.csv")["R@50"].iloc[run.info.best_epoch - 1]
-        assert (seen == pytest.approx(sgg.evaluate(small, f"cells/{run.folder.name}").metrics["R@50"])) == (not select)
+        held_out.append(seen == pytest.approx(sgg.evaluate(small, f"cells/{run.folder.name}").metrics["R@50"]))
+    assert all(held_out) == (not select)
     with pytest.raises(sgg.UserError, match="no test split"):
         sgg.ablate(small, "heads", split="test")
 

@@ -18,16 +18,16 @@ CUDA = torch.device("cuda")
 @pytest.mark.parametrize(("task", "optimizer"), [("predcls", "adamw"), ("sgdet", "sgd")])
 def test_replayed_steps_equal_eager_ones_and_never_wait_for_the_gpu(small, head, task, optimizer):
     job, losses = (
-        job_of(small, head=head, task=task, optimizer=optimizer, modules=list(MODULES), debias=["reweight"]),
+        job_of(small, head=head, task=task, optimizer=optimizer, modules=list(MODULES), debias=["reweight"], noise=0),
         [],
     )
-    batches = [job.loader.training_batch(job.schedule, step, "cuda").map(torch.Tensor.pin_memory) for step in range(12)]
+    batches = [job.loader.training_batch(job.schedule, step, "cuda").to(CUDA) for step in range(12)]
     for replay in (True, False):
         model = job.build_system().to(CUDA)
         for layer in model.modules():
             if isinstance(layer, torch.nn.Dropout):
                 layer.p = 0
-        stepper = Stepper(model, job.spec, CUDA)
+        stepper = Stepper(model, job.spec, 0.1)
         stepper.pad = "cuda" if replay else None
         figures = [stepper(batch, 1e-3 * (1 + step)) for step, batch in enumerate(batches[:9])]
         torch.cuda.set_sync_debug_mode("error")

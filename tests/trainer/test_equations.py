@@ -46,6 +46,10 @@ def images_of(graph):
     return [torch.where(graph.image_of == image)[0] for image in range(len(graph.padded_rows))]
 
 
+def corrected(label, context, object_logits):
+    return F.linear(context, label.weight, label.bias) + label.prior * object_logits
+
+
 def joined(ends):
     return torch.cat([ends.subject.weight, ends.object.weight], dim=1)
 
@@ -54,7 +58,7 @@ def test_cached_features_are_standardised_by_the_training_split(small):
     job = job_of(small)
     [batch] = job.loader.unlabelled(job.schedule.images, 64)
     for name in ("roi", "scenes"):
-        spread, mean = torch.std_mean(job.build_system().model.features(batch, name), 0, correction=0)
+        spread, mean = torch.std_mean(job.build_system().eval().model.features(batch, name), 0, correction=0)
         close(mean, torch.zeros_like(mean)), close(spread, torch.ones_like(spread))
 
 
@@ -76,7 +80,10 @@ def test_each_pair_gets_its_own_union_gated_channel_by_channel(small, modules):
         cells = model.features(batch, "unions")[batch.union_of[pair]].view(2, 2, 6) * gates[pair]  # Eq. 5
         ends = encoder.subject_object.subject(found.objects[i]) + encoder.subject_object.object(found.objects[j])
         place = encoder.spatial(spatial_features(graph.boxes[[i]], graph.boxes[[j]], graph.sizes[[i]]))[0]
-        close(found.pairs[pair], (encoder.union(cells.flatten()) + ends + place).relu())
+        close(
+            found.pairs[pair],
+            ((5 * encoder.union_gate.exponent).exp() * encoder.union(cells.flatten()) + ends + place).relu(),
+        )
 
 
 @pytest.mark.parametrize("activation", ["relu", "sigmoid"])
@@ -123,8 +130,8 @@ def test_the_transformer_head_gates_each_pair_by_the_context_of_its_objects_and_
     output = head(*found)
     for rows in images_of(graph):
         context = torchs_encoder(head.object_context, found.objects[rows])
-        close(output.object_logits[rows], head.label(context))
-        words = head.embedding(head.label(context)[:, 1:].argmax(1) + 1)
+        close(output.object_logits[rows], logits := corrected(head.label, context, graph.object_logits[rows]))
+        words = head.embedding(logits[:, 1:].argmax(1) + 1)
         edges[rows] = torchs_encoder(
             head.edge_context, head.edge_input(torch.cat([found.objects[rows], context, words], 1))
         )
@@ -152,7 +159,7 @@ def test_eem_follows_its_equations(small):
         if predicate := int(graph.targets.predicates[pair]):
             label = 0.6 * label + 0.4 * np.eye(5)[predicate]  # Eq. 16
         errors.append(np.mean((offsets[pair].numpy() - label) ** 2))  # Eq. 17
-    close(trace.losses["experience"], np.mean(errors))
+    close(trace.losses["experience"], np.average(errors, weights=graph.targets.weights))
 
 
 def test_the_offset_of_eem_is_added_to_the_logits(small):
@@ -185,6 +192,13 @@ def test_the_scene_module_follows_its_equations(small):
     close(trace.losses["scene"], np.mean(losses))
 
 
+def test_the_default_head_is_one_hidden_layer_on_each_pair(small):
+    model, batch, found = encoded(small)
+    hidden = F.linear(found.pairs, model.head.hidden.weight, model.head.hidden.bias).relu()
+    assert hidden.shape[1] == 32
+    close(model(batch).logits, F.linear(hidden, model.classifier.weight, model.classifier.bias))
+
+
 def test_the_product_head_follows_its_equation(small):
     model, _, found = encoded(small, head="product")
     head, graph = model.head, found.graph
@@ -200,7 +214,7 @@ def test_the_product_head_follows_its_equation(small):
 
 @pytest.mark.parametrize("modules", [["calibration", "transfer"], ["transfer"], ["calibration"]], ids="+".join)
 def test_transfer_and_calibration_follow_their_equations(small, modules):
-    model, _, found = encoded(small, modules=modules, transfer={"pairs": 1000})
+    model, _, found = encoded(small, head="imp", modules=modules, transfer={"pairs": 1000})
     graph, trace, refined = found.graph, Trace(), found.pairs
     transfer = model.relation_modules["transfer"] if "transfer" in modules else None
     if transfer:
@@ -220,7 +234,7 @@ def test_transfer_and_calibration_follow_their_equations(small, modules):
                 vector + max(0, transfer.attention.affinity((vector + hallucinated) / 4)) * hallucinated
             )  # Eq. 7 to 9
         close(result, 10 * chances[1:].max() * expected if "calibration" in modules else expected)  # Eq. 10
-    close(trace.losses["coarse"], np.mean(coarse))
+    close(trace.losses["coarse"], np.average(coarse, weights=graph.targets.weights))
     if transfer:
         assert len(margins) <= transfer.settings.pairs
         close(trace.losses["codeword"], np.mean(margins))
@@ -228,7 +242,7 @@ def test_transfer_and_calibration_follow_their_equations(small, modules):
 
 @pytest.mark.parametrize("start", ["kmeans", "means", "noise"])
 def test_codewords_start_at_their_members_means(small, start):
-    model, _, _ = encoded(small, modules=["transfer"], transfer={"start": start, "warmup": 0})
+    model, _, _ = encoded(small, head="imp", modules=["transfer"], transfer={"start": start, "warmup": 0})
     [transfer], priors = model.added, model.setup.priors
     vectors = torch.randn(len(priors.sample), 16)
     transfer.before_step(0, lambda _: vectors)
@@ -266,7 +280,7 @@ def test_imp_equals_gru_cells_on_each_pairs_own_messages(small):
                 to_nodes[end] += gates[2 * role + 1] * edges[pair]
         nodes, edges = node(to_nodes, nodes), edge(to_edges, edges)
     output = head(found.objects, found.pairs, graph)
-    close(output.pairs, edges), close(output.object_logits, head.label(nodes))
+    close(output.pairs, edges), close(output.object_logits, corrected(head.label, nodes, graph.object_logits))
 
 
 def test_motifs_context_equals_a_bidirectional_lstm_on_each_image_from_right_to_left(small):
@@ -295,7 +309,7 @@ def test_motifs_decoder_is_a_highway_lstm_that_is_fed_the_previous_annotated_lab
             i, f, o, k, g = (own[:80] + decoder.from_state(state)).chunk(5)
             cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
             state, previous = k.sigmoid() * o.sigmoid() * cell.tanh() + (1 - k.sigmoid()) * own[80:], labels[row]
-            close(logits[row], decoder.label(state))
+            close(logits[row], corrected(decoder.label, state, graph.object_logits[row]))
 
 
 def _attended(query, keys, values):
@@ -319,7 +333,10 @@ def test_graph_rcnn_attends_over_each_nodes_neighbours_and_updates_edges_from_th
         to_edges = [head.from_subject(nodes[i]).relu() + head.from_object(nodes[j]).relu() for i, j in pairs_of(graph)]
         nodes, edges = nodes + torch.stack(messages), edges + torch.stack(to_edges) / 2
     output = head(found.objects, found.pairs, graph)
-    close(output.pairs, edges.relu()), close(output.object_logits, head.label(nodes.relu()))
+    (
+        close(output.pairs, edges.relu()),
+        close(output.object_logits, corrected(head.label, nodes.relu(), graph.object_logits)),
+    )
 
 
 def test_a_bgnn_step_averages_the_confident_edges_of_each_role(small):

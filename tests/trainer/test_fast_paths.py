@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from torch import nn
 
 import sgg
-from sgg.trainer.data.batch import Candidates
 from sgg.trainer.layers import attention, recurrence
 from sgg.trainer.layers.linear import Linear
 from sgg.trainer.layers.recurrence import packed_states, padded_states
+from tests.small import candidates
 
 batches = given(
     counts=st.lists(st.integers(0, 6), min_size=1, max_size=5).filter(sum), padding=st.sampled_from([None, "cpu"])
@@ -21,10 +21,7 @@ batches = given(
 def layout_of(counts, padding):
     torch.manual_seed(0)
     counts = np.array(counts)
-    found = Candidates.without_features(
-        np.arange(len(counts)), np.ones((len(counts), 2)), counts, torch.rand(counts.sum(), 4).numpy()
-    )
-    return found.batch(None, pad=padding).layout
+    return candidates(np.ones((len(counts), 2)), counts, torch.rand(counts.sum(), 4).numpy()).batch(padding).layout
 
 
 def assert_same_with_gradients(first, second, real, inputs):

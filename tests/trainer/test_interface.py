@@ -45,7 +45,7 @@ def test_a_component_is_built_from_the_same_inputs_in_training_and_when_it_is_lo
 
 def test_logit_adjustment_after_resampling_divides_by_what_training_saw(small):
     loaded = trained(small, debias=["bls", "logit-adjust"], bls={"threshold": 1.0}, **{"logit-adjust.tau": 1})
-    job, seen = job_of(small, debias=["bls"], bls={"threshold": 1.0}, batch_size=22), np.zeros(5)
+    job, seen = job_of(small, debias=["bls"], bls={"threshold": 1.0}, batch_size=22, epochs=200), np.zeros(5)
     for step in range(200):
         seen += job.loader.training_batch(job.schedule, step).targets.all_predicates.sum(0).numpy()
     divisor, raw = loaded.system.model.debias[-1].shift.softmax(0).numpy(), job.priors.predicate_counts[1:]

@@ -57,3 +57,17 @@ def test_lam_selects_the_union_channel_that_the_class_pair_names(tmp_path):
         open_run(workspace).system.model.added[0].channel_gates(torch.tensor([1, 1, 2, 2]), torch.tensor([1, 2, 1, 2]))
     )
     assert gates.argmax(1).tolist() == [0, 1, 2, 3]
+
+
+def test_the_gate_opens_for_features_that_tell_the_predicate_and_closes_for_noise(tmp_path):
+    rng, scenes = np.random.default_rng(0), random_scenes((800, 50, 0), 3, 4, counts=np.full(850, 2))
+    predicates, gates = rng.integers(4, size=len(scenes)), {}
+    for signal in (0, 6):
+        unions = rng.normal(size=(len(scenes), 2, 256))
+        unions[np.arange(len(scenes)), 1, predicates] += signal
+        workspace = workspace_with(tmp_path / str(signal), scenes, predicates + 1, unions)
+        sgg.train(workspace.override({"train": TRAIN | {"head": "mlp"}}))
+        gates[signal] = float(
+            open_run(workspace).system.model.encoder.union_gate.eval()(torch.ones(1, 1), None).detach()
+        )
+    assert gates[0] < 0.2 and gates[6] > 0.4

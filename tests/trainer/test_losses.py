@@ -9,7 +9,7 @@ from sgg.trainer.losses import LOSSES
 from tests.small import build, job_of, scenes, shaken
 
 LOGITS = torch.tensor([[1.0, 1, 2, 4], [5, 1, 1, 1]]).log()
-TARGETS = sgg.Targets(None, torch.tensor([3, 0]), torch.tensor([[0, 0, 1, 1], [1, 0, 0, 0]]).bool(), None, None)
+TARGETS = sgg.Targets(None, torch.tensor([3, 0]), torch.tensor([[0, 0, 1, 1], [1, 0, 0, 0]]).bool(), None, None, None)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Every head, module and debiasing method, in every task."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -36,7 +37,7 @@ def every_model(test):
 def started(job):
     """A model past every warm-up."""
     system = shaken(job.build_system())
-    probe = partial(pair_vectors, system, Loader(job.prepared.scenes, job.annotated, job.spec.train, "annotated"))
+    probe = partial(pair_vectors, system, job.annotated_loader)
     for step in range(job.schedule.epoch_steps):
         for module in system.model.added:
             module.before_step(step, probe)
@@ -69,7 +70,8 @@ def test_a_run_trains_and_reloads_with_the_same_predictions_at_any_batch_size(sm
 
 @every_model
 def test_padding_changes_no_loss(small, head, task, modules):
-    job = job_of(small, head=head, task=task, modules=modules)
+    every_pair = {"transfer": {"pairs": 10_000}} if "transfer" in modules else {}  # a sample of them is random
+    job = job_of(small, head=head, task=task, modules=modules, **every_pair)
     system = started(job).eval()
     plain, *padded = (
         dict(system.losses(job.loader.training_batch(job.schedule, 5, pad))) for pad in (None, "cpu", "cuda")
@@ -84,7 +86,8 @@ def test_even_a_short_run_in_the_default_precision_moves_every_weight(small, hea
     settings = {"modules": list(MODULES), "precision": "auto", "weight_decay": 0, "steps": steps}
     job = job_of(small, head=head, task="sgcls", **settings)
     before, after = job.build_system().state_dict(), fit(job, CPU, small.folder / "checkpoint.pt")[0].state_dict()
-    assert [name for name in before if "standardisers" not in name and torch.equal(before[name], after[name])] == []
+    unmoved = [name for name in before if torch.equal(before[name], after[name])]
+    assert [name for name in unmoved if not re.search("standardisers|class_of|shares", name)] == []
 
 
 @pytest.mark.skipif(not has_bfloat16(CPU), reason="this CPU has no bfloat16")
@@ -94,7 +97,7 @@ def test_a_mixed_precision_step_has_nearly_the_float32_loss(small, head, task):
     totals = []
     for precision in ("auto", "float32"):
         job = job_of(small, head=head, task=task, modules=list(MODULES), precision=precision)
-        stepper = Stepper(started(job).eval(), job.spec, CPU)
+        stepper = Stepper(started(job).eval(), job.spec, 0.1)
         totals.append(stepper(job.loader.training_batch(job.schedule, 5, "cpu"), 1e-3)[:-1].sum())
     assert totals[0] != totals[1]
     torch.testing.assert_close(*totals, rtol=0.05, atol=0)
@@ -109,7 +112,7 @@ def test_annotations_beyond_the_task_change_no_prediction(small, head, task, mod
         hidden = replace(hidden, labels=np.random.default_rng(0).permutation(scenes.labels))
     if task == "sgdet":
         hidden = replace(hidden, boxes=scenes.boxes[::-1].copy())
-    loader = Loader(hidden, job.index, job.spec.train)
+    loader = Loader(hidden, job.spec.train, job.index)
     assert_same_predictions(predictions(system, job.loader), predictions(system, loader), tolerance=0)
 
 
@@ -147,7 +150,7 @@ def test_tde_subtracts_the_pass_on_the_training_means_cancels_the_bias_and_keeps
 def test_the_detectors_labels_can_be_kept_throughout(small, head, task):
     job = job_of(small, head=head, task=task, labels="detector")
     for image, prediction in predictions(shaken(job.build_system()), job.loader).items():
-        logits = torch.from_numpy(job.loader.reader.read(np.array([image])).logits)
+        logits = torch.from_numpy(job.loader.readers[0].read(np.array([image])).logits)
         np.testing.assert_allclose(prediction.scores, logits.softmax(1)[range(len(logits)), prediction.labels], 1e-5)
         assert task == "sgdet" or prediction.labels.tolist() == (logits[:, 1:].argmax(1) + 1).tolist()
 

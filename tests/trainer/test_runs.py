@@ -106,7 +106,7 @@ def test_the_configured_rate_is_the_one_used(small, monkeypatch, batch_size):
 
     def watched(self, batch, rate):
         losses = step(self, batch, rate)
-        rates.extend(float(group["lr"]) for group in self.optimizer.param_groups)
+        rates.append(float(self.optimizer.rate))
         return losses
 
     monkeypatch.setattr(Stepper, "__call__", watched)

@@ -9,29 +9,24 @@ from hypothesis import strategies as st
 from benchmarks.generated import random_scenes
 from sgg.settings.sections import TrainSettings
 from sgg.structures import boxes, ragged
-from sgg.trainer.data.batch import Candidates
 from sgg.trainer.data.sampling import Matches, one_relation_a_pair, sample_pairs
 from sgg.trainer.debias.bls import BiLevelSampling
 from sgg.trainer.debias.logit_adjust import LogitAdjustment
 from sgg.trainer.debias.reweight import Reweighting
 from sgg.trainer.interface.graph import IGNORED, assign_labels
 from tests.evaluation.cases import APART, make_scenes
-from tests.small import job_of
+from tests.small import candidates, job_of
 
 seeds = st.integers(0, 2**16)
-
-
-def all_candidates(sizes, counts, own_boxes):
-    return Candidates.without_features(np.arange(len(counts)), sizes, counts, own_boxes)
 
 
 @given(seeds, st.integers(1, 60), st.sampled_from([0.25, 1.0]))
 def test_annotated_pairs_fill_the_budget_with_positives_under_their_cap(seed, budget, share):
     rng, scenes = np.random.default_rng(seed), random_scenes((3, 0, 0), 5, 4, seed=seed)
     counts = scenes.box_counts
-    found, kept = all_candidates(scenes.sizes, counts, scenes.boxes), one_relation_a_pair(scenes, rng)[0]
+    found, kept = candidates(scenes.sizes, counts, scenes.boxes), one_relation_a_pair(scenes, rng)[0]
     ends, settings = scenes.relation_pairs, TrainSettings(pairs=budget, positive_share=share)
-    rows, related = sample_pairs(found, Matches.identity(scenes), ends[kept], settings, rng)
+    rows, related, _ = sample_pairs(found, Matches.identity(scenes), ends[kept], settings, rng)
     targets = np.append(scenes.relations[kept, 2], 0)[related]
     annotated = {(*pair, p) for pair, p in zip(ends.tolist(), scenes.relations[:, 2].tolist(), strict=True)}
     related = {triple[:2] for triple in annotated}
@@ -46,12 +41,35 @@ def test_annotated_pairs_fill_the_budget_with_positives_under_their_cap(seed, bu
         assert own.sum() == min(budget, count * (count - 1) - offered + positives)
 
 
+@given(seeds, st.sampled_from([0.1, 1 / 3, 0.9]))
+def test_a_share_of_the_background_weighs_as_much_as_all_of_it_in_each_image(seed, share):
+    rng, scenes = np.random.default_rng(seed), random_scenes((3, 0, 0), 5, 4, seed=seed)
+    found = candidates(scenes.sizes, scenes.box_counts, scenes.boxes)
+    given = found, Matches.identity(scenes), np.unique(scenes.relation_pairs, axis=0)
+    totals = []
+    for background in (share, 1):
+        rows, related, weights = sample_pairs(*given, TrainSettings(background=background), rng)
+        assert (weights[related >= 0] == 1).all() and len(set(rows)) == len(rows)
+        totals.append(np.bincount(scenes.box_images[found.pairs[rows, 0]], weights, 3))
+    np.testing.assert_allclose(*totals, rtol=1e-4)
+
+
+def test_every_background_pair_has_an_expected_weight_of_one():
+    rng, scenes = np.random.default_rng(0), random_scenes((2, 0, 0), 5, 4, counts=np.array([4, 3]))
+    found, total = candidates(scenes.sizes, scenes.box_counts, scenes.boxes), np.zeros(18)
+    given = found, Matches.identity(scenes), np.unique(scenes.relation_pairs, axis=0), TrainSettings(background=0.3)
+    for _ in range(2000):
+        rows, _, weights = sample_pairs(*given, rng)
+        total[rows] += weights
+    np.testing.assert_allclose(total / 2000, 1, atol=0.1)
+
+
 @given(seeds)
 def test_detections_are_labelled_and_paired_as_the_protocol_says(seed):
     rng, scenes = np.random.default_rng(seed), random_scenes((2, 0, 0), 3, 4, counts=np.array([4, 3]), seed=seed)
     near = np.repeat(scenes.boxes, 3, axis=0)
     near = (near + rng.normal(0, 0.1, near.shape) * np.tile(near[:, 2:] - near[:, :2], 2)).astype(np.float32)
-    found = all_candidates(scenes.sizes, np.array([12, 9]), near)
+    found = candidates(scenes.sizes, np.array([12, 9]), near)
     overlaps = boxes.pairwise_iou(near, scenes.boxes) * (
         ragged.owners(found.counts)[:, None] == ragged.owners(np.array([4, 3]))
     )
@@ -60,7 +78,7 @@ def test_detections_are_labelled_and_paired_as_the_protocol_says(seed):
     assert matches.labels.tolist() == labels.tolist()
 
     ends = scenes.relation_pairs
-    rows, targets = sample_pairs(found, matches, ends, TrainSettings(), rng)
+    rows, targets, _ = sample_pairs(found, matches, ends, TrainSettings(), rng)
     fits, barred = (overlaps >= 0.5) & (labels[:, None] == scenes.labels), set()
     for number, (subject, object_) in enumerate(ends):
         allowed = {(i, j) for i in np.flatnonzero(fits[:, subject]) for j in np.flatnonzero(fits[:, object_]) if i != j}
@@ -108,7 +126,7 @@ def test_bi_level_sampling_repeats_and_drops_as_worked_out_on_paper():
 
 
 def test_the_marginals_after_resampling_are_those_of_the_batches(small):
-    job = job_of(small, debias=["bls"], bls={"threshold": 1.0}, batch_size=22)
+    job = job_of(small, debias=["bls"], bls={"threshold": 1.0}, batch_size=22, epochs=300)
     seen = np.zeros((7, 5))
     for step in range(300):
         batch = job.loader.training_batch(job.schedule, step)
@@ -117,7 +135,7 @@ def test_the_marginals_after_resampling_are_those_of_the_batches(small):
     expected, raw = job.build_system().model.setup.priors.subject_counts, job.priors.subject_counts
     assert np.abs(seen / seen.sum() - expected / expected.sum()).sum() < 0.06
     assert np.abs(seen / seen.sum() - raw / raw.sum()).sum() > 0.2
-    assert job.schedule.steps == job_of(small, batch_size=22).schedule.steps
+    assert job.schedule.steps == job_of(small, batch_size=22, epochs=300).schedule.steps
 
 
 def test_reweighting_favours_rare_predicates_and_keeps_the_balance_with_the_background(small):

@@ -14,7 +14,7 @@ from sgg.pipeline.features.batches import Decoded
 from sgg.pipeline.features.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
 from sgg.pipeline.features.pooling import SummedAreas
 from sgg.pipeline.networks.interface import Detections, DetectorView, Network, Pixels, Size
-from sgg.runtime.devices import Download, upload
+from sgg.runtime.devices import Download, true_float32, upload
 from sgg.settings.sections import ExtractSettings
 from sgg.structures import ragged
 from sgg.structures.boxes import clip
@@ -72,8 +72,7 @@ class Encoding:
         self.images = images
         self._pending: tuple[_Pending, _Pending] | None
         try:
-            # cuDNN would otherwise round float32 to the 10 bits of TF32.
-            with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            with torch.inference_mode(), true_float32(networks[0].mean.device):
                 seen = _Pass(images, networks, settings)
                 self._pending = seen.annotated(), seen.detected()
         except FloatingPointError:

@@ -1,8 +1,12 @@
 """Images in, features out: the networks of the extraction settings, on one device."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import partial
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +22,12 @@ from sgg.pipeline.features.encoding import Encoding, Extracted
 from sgg.pipeline.networks.interface import Network
 from sgg.pipeline.networks.rcnn.config import require_detectron2
 from sgg.pipeline.networks.weights import NetworkFiles, locate
-from sgg.runtime.devices import has_bfloat16, use_fast_paths
+from sgg.runtime.devices import has_bfloat16, threads, use_fast_paths
 from sgg.settings.sections import ExtractSettings
 
 __all__ = ["Extracted", "Extractor", "Request"]
 
+_MOST_LANES = 8  # each holds an image's activations, and all share the interpreter's lock
 _TRIAL_IMAGES = 4
 _TRIAL_BOXES = 16
 _STAND_INS = np.array([[0, 0, 4, 4], [3, 1, 8, 6], [1, 5, 3, 7], [5, 6, 6, 7]], np.float32) / 8
@@ -43,7 +48,7 @@ class Extractor:
         fast_paths: bool = True,
     ) -> None:
         """A precision that the device lacks becomes float32, which it was chosen to agree with."""
-        self.settings, self.device = settings, device
+        self.settings, self.device, self._fast_paths = settings, device, fast_paths
         files = locate(settings, home)
         with quiet():
             self._exact = [
@@ -51,23 +56,42 @@ class Extractor:
                 for network in (files.detector, files.backbone)
                 if network
             ]
-        use_fast_paths(self._exact[0], fast_paths)
+        for network in self._exact:
+            use_fast_paths(network, fast_paths)
         scores = self._exact[0].shape.model_dump(include={"logits", "class_boxes", "classes"})
         self.shape = self._exact[-1].shape.model_copy(update=scores)
         self._use(precision if precision in candidates(device) else "float32")
 
     def run(self, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | UserError]]:
         """Each request's position, in any order, with its features or the reason why it has none."""
-        running: deque[Encoding] = deque()
-        for images, failures in read_batches(requests, [network.sizing for network in self.networks], self.device):
-            yield from failures
-            if images:
-                running.append(Encoding(images, self.networks, self.settings))
-            # A GPU is given its next batch before the host waits for the last.
-            if len(running) > (self.device.type == "cuda"):
-                yield from self._finish(running.popleft())
-        for encoding in running:
-            yield from self._finish(encoding)
+        running: deque[Callable[[], Encoding]] = deque()
+        with self._lanes(len(requests)) as (start, ahead):
+            for images, failures in read_batches(requests, [network.sizing for network in self.networks], self.device):
+                yield from failures
+                if images:
+                    running.append(start(images))
+                if len(running) > ahead:
+                    yield from self._finish(running.popleft()())
+            for encoding in running:
+                yield from self._finish(encoding())
+
+    @contextmanager
+    def _lanes(self, images: int) -> Iterator[tuple[Callable[[list[Decoded]], Callable[[], Encoding]], int]]:
+        """A function that starts a batch and returns how to get it, and how many to start before waiting for one.
+
+        Cores work on an image each: sharing one, they would meet after every operator, and idle through the small ones.
+        """
+        encode = partial(Encoding, networks=self.networks, settings=self.settings)
+        lanes = min(torch.get_num_threads(), images, _MOST_LANES)
+        if self.device.type != "cpu" or lanes < 2 or not self._fast_paths:
+            yield lambda batch: repeat(encode(batch)).__next__, int(self.device.type != "cpu")
+            return
+        with threads(torch.get_num_threads() // lanes):
+            pool = ThreadPoolExecutor(lanes, "encode")
+            try:
+                yield lambda batch: pool.submit(encode, batch).result, 2 * lanes
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def choose_precision(self, requests: Sequence[Request]) -> Precision:
         """Switch to the first 16-bit type whose stored features agree with float32 on the first readable images."""

@@ -111,18 +111,12 @@ class Network(nn.Module):
         super().__init__()
         self.shape = shape
         self.sizing = sizing
-        self.dtype = torch.float32
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32))
         self.register_buffer("gain", 1 / torch.tensor(std, dtype=torch.float32))
 
-    def heavy_parts(self) -> list[nn.Module]:
-        """The modules that may compute in 16 bits. Whatever places a box is not among them."""
-        raise NotImplementedError
-
     def narrow(self, dtype: torch.dtype) -> None:
-        for part in self.heavy_parts():
-            part.to(dtype)
-            self.dtype = dtype
+        """From now on, compute the heavy parts in this 16-bit type. Whatever places a box is not among them."""
+        raise NotImplementedError
 
     def normalize(self, pixels: Pixels) -> Tensor:
         """[images, 3, height, width] float32, channels last, and zero in the padding."""

@@ -2,10 +2,14 @@
 stats:
   words: glove:glove.6B.200d.txt
 train:
+  head: transformer
   modules: [lam, lcm, eem]
   labels: detector
   width: 512
   frequency_bias: true
+  context_loss: false
+  loss: cross-entropy
+  background: 1.0
   dropout: 0.1
   steps: 10000
   batch_size: 16

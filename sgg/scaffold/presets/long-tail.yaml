@@ -3,6 +3,9 @@ train:
   head: product
   modules: [scene, transfer, calibration]
   frequency_bias: true
+  context_loss: false
+  loss: cross-entropy
+  background: 1.0
   epochs: 40
   optimizer: sgd
   learning_rate: 0.001

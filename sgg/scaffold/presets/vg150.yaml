@@ -7,6 +7,7 @@ extract:
   backbone: null
   boxes: [annotated, detected]
 train:
+  head: transformer
   width: 512
   epochs: 4
   learning_rate: 0.0003

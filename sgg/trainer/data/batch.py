@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sgg.cache.features import Features
 from sgg.structures import ragged
+from sgg.structures.scenes import Scenes
+from sgg.structures.task import Task
+from sgg.trainer.data.block import Block
 from sgg.trainer.interface.graph import Layout, Targets
 
 
@@ -33,7 +35,25 @@ class Batch:
         return _map(self, function)
 
     def to(self, device: torch.device) -> "Batch":
-        return self.map(lambda tensor: tensor.to(device, non_blocking=True))
+        return self if self.layout.boxes.device == device else self.map(lambda own: own.to(device, non_blocking=True))
+
+    def gather(self, block: Block | None) -> "Batch":
+        """With the block's rows in place of their numbers. Both are on one device."""
+        if block is None:
+            return self
+        rows = {
+            "roi": self.roi,
+            "unions": self.unions,
+            "scenes": self.scenes,
+            "logits": self.roi,
+            "class_boxes": self.roi,
+        }
+        found = {
+            name: values.index_select(0, cast(Tensor, index))
+            for name, index in rows.items()
+            if (values := block.tensors.get("union" if name in ("unions", "scenes") else name)) is not None
+        }
+        return replace(self, **found)  # type: ignore[arg-type]
 
     def tensors(self) -> list[Tensor]:
         return list(_tensors(self))
@@ -56,7 +76,7 @@ def _tensors(value: Any) -> Iterator[Tensor]:
 def padded(rows: np.ndarray, count: int, fill: float = 0) -> Tensor:
     """The rows as a tensor, followed by as many rows of `fill` as make `count`."""
     if count == len(rows):
-        return torch.from_numpy(np.require(rows, requirements=["C", "W"]))
+        return torch.from_numpy(rows.copy())
     result = np.empty((count, *rows.shape[1:]), rows.dtype)
     result[: len(rows)], result[len(rows) :] = rows, fill
     return torch.from_numpy(result)
@@ -93,7 +113,7 @@ def _power_of_two(count: int, least: int = 1) -> int:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The boxes and ordered pairs of a few images, with their cached rows, before any sampling."""
+    """The boxes and ordered pairs of some images, and where their cached rows are in a `Block`."""
 
     image_ids: np.ndarray
     sizes: np.ndarray
@@ -101,32 +121,56 @@ class Candidates:
     counts: np.ndarray
     """[images] boxes."""
     boxes: np.ndarray
+    labels: np.ndarray | None
+    """[boxes], where the task gives them."""
     pairs: np.ndarray
     """[pairs, 2]: rows of `boxes`, in row-major order."""
-    features: Features | None = None
-    union_of: np.ndarray | None = None
-    """[pairs]: rows of `features.union`."""
-    scene_of: np.ndarray | None = None
+    roi_rows: np.ndarray | None = None
+    """[boxes]: rows of the block's `roi`, `logits` and `class_boxes`."""
+    union_rows: np.ndarray | None = None
+    """[pairs]: rows of its `union`."""
+    scene_rows: np.ndarray | None = None
     """[images]: likewise."""
 
     @classmethod
-    def without_features(
-        cls, ids: np.ndarray, sizes: np.ndarray, counts: np.ndarray, boxes: np.ndarray
-    ) -> "Candidates":
-        return cls(ids, sizes, counts, boxes, ragged.ordered_pairs(counts))
-
-    @classmethod
     def of(
-        cls, ids: np.ndarray, sizes: np.ndarray, boxes: np.ndarray, features: Features, rows: np.ndarray
+        cls, image_ids: np.ndarray, scenes: Scenes, task: Task, block: Block | None, entries: np.ndarray
     ) -> "Candidates":
-        """Both directions of each cached pair. `rows` is [images, arrays]: each image's rows in `features`."""
-        counts, union_counts, pair_counts = rows.astype(np.int64).T[:3]
-        stored = features.pairs.reshape(-1, 3).astype(np.int64)
-        image_of, scene_of = ragged.owners(pair_counts), ragged.offsets(union_counts)[:-1]
-        pairs = stored[:, :2] + ragged.offsets(counts)[image_of, None]
-        pairs, union_of = np.concatenate([pairs, pairs[:, ::-1]]), np.tile(stored[:, 2] + scene_of[image_of], 2)
-        order = np.argsort(pairs[:, 0] * len(boxes) + pairs[:, 1])
-        return cls(ids, sizes, counts, boxes, pairs[order], features, union_of[order], scene_of)
+        """Both directions of each cached pair. `entries` are the block's for these scenes, annotated or detected."""
+        labels = scenes.labels if task.gives_labels else None
+        if block is None:
+            counts = scenes.box_counts
+            return cls(image_ids, scenes.sizes, counts, scenes.boxes, labels, ragged.ordered_pairs(counts))
+        roi_rows, counts = block.rows("roi", entries)
+        detections, detected = block.rows("detections", entries)
+        boxes = np.empty((len(roi_rows), 4), np.float32)
+        boxes[np.repeat(detected > 0, counts)] = block.detections[detections, :4]
+        given = (detected == 0) & (counts > 0)
+        boxes[np.repeat(given, counts)] = scenes.boxes[np.repeat(given, scenes.box_counts)]
+
+        stored, pair_counts = block.rows("pairs", entries)
+        scene_rows, shift = block.starts[entries, 1], np.repeat(ragged.offsets(counts)[:-1], pair_counts)
+        first, second, unions = block.pairs.take(stored, 0).T.astype(np.int64, order="C")
+        first, second, unions = first + shift, second + shift, unions + np.repeat(scene_rows, pair_counts)
+        subjects, objects = np.concatenate([second, first]), np.concatenate([first, second])
+        # Stored pairs ascend, so a stable sort by the subject alone is enough; in 16 bits it is a radix sort.
+        order = np.argsort(subjects.astype(np.min_scalar_type(len(boxes))), kind="stable")
+        pairs = np.stack([subjects[order], objects[order]], axis=1)
+        return cls(
+            image_ids, scenes.sizes, counts, boxes, labels, pairs, roi_rows, np.tile(unions, 2)[order], scene_rows
+        )
+
+    def part(self, images: slice, boxes: slice, pairs: np.ndarray) -> "Candidates":
+        """Some consecutive images, with their boxes and these rows of `pairs`."""
+
+        def own(values: Any, rows: Any) -> Any:
+            return None if values is None else values[rows]
+
+        by_image = self.image_ids[images], self.sizes[images], self.counts[images]
+        cached = own(self.roi_rows, boxes), own(self.union_rows, pairs), own(self.scene_rows, images)
+        return Candidates(
+            *by_image, self.boxes[boxes], own(self.labels, boxes), self.pairs.take(pairs, 0) - boxes.start, *cached
+        )
 
     def find(self, pairs: np.ndarray) -> np.ndarray:
         """The row of each of [n, 2] pairs, or -1."""
@@ -136,29 +180,19 @@ class Candidates:
         rows = np.searchsorted(own, wanted).clip(max=len(own) - 1)
         return np.where(own[rows] == wanted, rows, -1)
 
-    def batch(self, labels: np.ndarray | None, sampled: np.ndarray | None = None, pad: str | None = None) -> Batch:
-        """The sampled rows of `pairs`, or all. `pad` is the kind of device to pad for."""
-        rows = slice(None) if sampled is None else sampled
-        pairs = self.pairs[rows]
-        pair_offsets = np.searchsorted(pairs[:, 0], ragged.offsets(self.counts))
-        used, union_of = np.unique([] if self.union_of is None else self.union_of[rows], return_inverse=True)
+    def batch(self, pad: str | None = None) -> Batch:
+        """With row numbers in place of the features, until `Batch.gather`. `pad` is the kind of device to pad for."""
+        pair_offsets = np.searchsorted(self.pairs[:, 0], ragged.offsets(self.counts))
+        unions, union_of = np.unique([] if self.union_rows is None else self.union_rows, return_inverse=True)
         in_image = max(1, int(self.counts.max())), int(np.diff(pair_offsets).max())
-        shape = PaddedShape(len(self.boxes), len(pairs), len(used), *in_image)
+        shape = PaddedShape(len(self.boxes), len(self.pairs), len(unions), *in_image)
         shape = shape.for_device(pad) if pad else shape
-        layout = self._layout(pairs, pair_offsets, shape)
-        given = None if labels is None else padded(labels.astype(np.int64), shape.objects)
-        if (features := self.features) is None:
-            return Batch(layout, given)
-        return Batch(
-            layout,
-            given,
-            roi=padded(features.roi, shape.objects),
-            unions=padded(features.union[used], shape.unions),
-            union_of=padded(union_of, shape.pairs),
-            scenes=torch.from_numpy(features.union[self.scene_of]),
-            logits=padded(features.logits, shape.objects) if len(features.logits) else None,
-            class_boxes=padded(features.class_boxes, shape.objects) if len(features.class_boxes) else None,
-        )
+        layout = self._layout(self.pairs, pair_offsets, shape)
+        labels = None if self.labels is None else padded(self.labels.astype(np.int64), shape.objects)
+        if self.roi_rows is None:
+            return Batch(layout, labels)
+        rows = padded(self.roi_rows, shape.objects), padded(unions, shape.unions), padded(union_of, shape.pairs)
+        return Batch(layout, labels, *rows, torch.from_numpy(self.scene_rows))
 
     def _layout(self, pairs: np.ndarray, pair_offsets: np.ndarray, shape: PaddedShape) -> Layout:
         """Padded objects are in no image, and padded pairs join the last of them to itself: neither reaches others."""
@@ -174,7 +208,7 @@ class Candidates:
             image_of=padded(image_of, shape.objects),
             subjects=padded(pairs[:, 0], shape.pairs, shape.objects - 1),
             objects=padded(pairs[:, 1], shape.pairs, shape.objects - 1),
-            image_ids=torch.tensor(self.image_ids, dtype=torch.long),
+            image_ids=torch.from_numpy(self.image_ids.astype(np.int64)),
             padded_rows=torch.from_numpy(padded_rows),
             filled=torch.from_numpy(filled),
             padded_index=padded(padded_index, shape.objects),

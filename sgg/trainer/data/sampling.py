@@ -67,12 +67,13 @@ def sample_pairs(
     related: np.ndarray,
     settings: TrainSettings,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of `found.pairs`, and for each its row of the annotated `related` pairs, or -1 for the background."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rows of `found.pairs`; for each its row of the annotated `related` pairs, or -1; and how many it stands for."""
     relation, pairs, quality = matches.pairs(related)
     rows = found.find(pairs)
     relation, quality, rows = relation[rows >= 0], quality[rows >= 0], rows[rows >= 0]
-    unrelated = (matches.labels[found.pairs] > 0).all(1)
+    matched = matches.labels > 0
+    unrelated = matched[found.pairs[:, 0]] & matched[found.pairs[:, 1]]
     unrelated[rows] = False
 
     # The smallest of 1 - u ** (1 / weight) are a weighted draw without replacement.
@@ -87,13 +88,15 @@ def sample_pairs(
     relation, rows = relation[kept], rows[kept]
 
     negatives = np.flatnonzero(unrelated)
-    budget = np.minimum(
-        settings.pairs - np.bincount(image_of[rows], minlength=images),
-        np.ceil(settings.background * np.bincount(image_of[negatives], minlength=images)),
-    )
-    ranks = ragged.shuffled_ranks(image_of[negatives], rng.random(len(negatives)))
-    negatives = negatives[ranks < budget[image_of[negatives]]]
+    offered = np.bincount(image_of[negatives], minlength=images)
+    budget = np.minimum(settings.pairs - np.bincount(image_of[rows], minlength=images), offered)
+    taken = np.ceil(budget * (1 if settings.background is None else settings.background)).astype(np.int64)
+    # A systematic sample: evenly spaced from a random start, so that each pair is as likely as any other, with no sort.
+    image, turn = ragged.owners(taken), ragged.positions(taken)
+    places = ((turn + rng.random(images)[image]) * offered[image] / taken[image]).astype(np.int64)
+    negatives = negatives[ragged.offsets(offered)[image] + places]
 
     sampled = np.concatenate([rows, negatives])
+    weights = np.concatenate([np.ones(len(rows)), (budget / taken.clip(min=1))[image_of[negatives]]], dtype=np.float32)
     order = np.argsort(sampled, kind="stable")
-    return sampled[order], np.pad(relation, (0, len(negatives)), constant_values=-1)[order]
+    return sampled[order], np.concatenate([relation, np.full(len(negatives), -1)])[order], weights[order]

@@ -33,7 +33,9 @@ class LogitAdjustment(Debias):
         self.register_buffer("shift", settings.tau * counts.log(), persistent=False)
 
     def adjust(self, logits: Tensor) -> Tensor:
-        """Only the choice among predicates changes. A pair stays as likely to be related as it was."""
-        background, predicates = logits[:, :1], logits[:, 1:]
-        shifted = (predicates - self.shift).log_softmax(1) + predicates.logsumexp(1, keepdim=True)
-        return torch.cat([background, shifted], dim=1)
+        return keeping_relatedness(logits, logits[:, 1:] - self.shift)
+
+
+def keeping_relatedness(logits: Tensor, choice: Tensor) -> Tensor:
+    """`choice` decides among the predicates, while each pair stays as likely to be related as it was."""
+    return torch.cat([logits[:, :1], choice.log_softmax(1) + logits[:, 1:].logsumexp(1, keepdim=True)], dim=1)

@@ -10,6 +10,7 @@ from torch import Tensor
 from sgg.console import progress
 from sgg.evaluation.ranking import Prediction
 from sgg.files.fingerprints import find
+from sgg.runtime.devices import true_float32
 from sgg.structures import ragged
 from sgg.trainer.data.batch import Batch
 from sgg.trainer.data.loader import Loader
@@ -25,7 +26,7 @@ def evaluating(system: System) -> Iterator[torch.device]:
     training = system.training
     system.eval()
     try:
-        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with torch.no_grad(), true_float32(system.device):
             yield system.device
     finally:
         system.train(training)
@@ -41,7 +42,7 @@ def predict_images(
 ) -> Iterator[tuple[int, Prediction]]:
     """For those of the images that have a box."""
     with progress("Evaluating", len(images), keep=False) as advance:
-        for batch in loader.unlabelled(images, batch_size):
+        for batch in loader.unlabelled(images, batch_size, system.device):
             yield from zip(batch.layout.image_ids.tolist(), predict_batch(system, batch, offsets_only), strict=True)
             advance(len(batch.layout.image_ids))
 
@@ -52,8 +53,8 @@ def store_means(system: System, loader: Loader, images: np.ndarray) -> None:
         return
     with evaluating(system) as device:
         sums, counts = torch.zeros(2, len(model.mean_pair), device=device), torch.zeros(2, 1, device=device)
-        for batch in loader.unlabelled(images, _BATCH_SIZE):
-            for row, vectors in enumerate(model.encode(batch.to(device), Trace())[:2]):
+        for batch in loader.unlabelled(images, _BATCH_SIZE, device):
+            for row, vectors in enumerate(model.encode(batch, Trace())[:2]):
                 sums[row] += vectors.sum(0)
                 counts[row] += len(vectors)
         model.mean_object[:], model.mean_pair[:] = sums / counts.clamp(min=1)
@@ -64,12 +65,12 @@ def pair_vectors(system: System, loader: Loader, pairs: np.ndarray) -> Tensor:
     model, images = system.model, np.unique(pairs[:, 0])
     with evaluating(system) as device, progress("Probing", len(images), keep=False) as advance:
         vectors = torch.zeros(len(pairs), model.head.pair_width, device=device)
-        for batch in loader.unlabelled(images, _BATCH_SIZE):
+        for batch in loader.unlabelled(images, _BATCH_SIZE, device):
             layout, count = batch.layout, len(batch.layout.boxes)
-            places = find(pairs[:, 0], layout.image_ids.numpy())
+            places = find(pairs[:, 0], layout.image_ids.cpu().numpy())
             own = np.flatnonzero(places >= 0)
-            wanted = pairs[own, 1:] + ragged.offsets(layout.filled.sum(1).numpy())[places[own], None]
-            rows = find(wanted @ [count, 1], (layout.subjects * count + layout.objects).numpy())
-            vectors[own] = model.head(*model.encode(batch.to(device), Trace())).pairs[rows]
+            wanted = pairs[own, 1:] + ragged.offsets(layout.filled.sum(1).cpu().numpy())[places[own], None]
+            rows = find(wanted @ [count, 1], (layout.subjects * count + layout.objects).cpu().numpy())
+            vectors[own] = model.head(*model.encode(batch, Trace())).pairs[rows]
             advance(len(layout.image_ids))
     return vectors

@@ -16,7 +16,7 @@ from sgg.files.fingerprints import digest
 from sgg.runtime.devices import use_fast_paths
 from sgg.settings.sections import Protocol
 from sgg.stats.priors import Priors, load_priors
-from sgg.structures.scenes import Scenes
+from sgg.structures.scenes import SPLITS, Scenes
 from sgg.trainer.data.loader import Loader
 from sgg.trainer.data.schedule import Schedule
 from sgg.trainer.interface.setup import TrainingData
@@ -24,7 +24,7 @@ from sgg.trainer.model.spec import Spec
 from sgg.trainer.model.system import ModelInputs, System, build_system
 from sgg.workspace import Workspace
 
-TRAINING_VERSION = 2
+TRAINING_VERSION = 3
 """Raised whenever the same settings train other weights, so that no finished cell passes for the new code's."""
 
 _SCALING_IMAGES = 256
@@ -78,7 +78,19 @@ class Job:
 
     @cached_property
     def loader(self) -> Loader:
-        return Loader(self.prepared.scenes, self.index, self.spec.train)
+        also = None if self.spec.train.task.gives_boxes else self.annotated
+        return Loader(self.prepared.scenes, self.spec.train, self.index, also)
+
+    @cached_property
+    def annotated_loader(self) -> Loader:
+        train = self.spec.train
+        return self.loader if train.task.gives_boxes else Loader(self.prepared.scenes, train, self.annotated)
+
+    @property
+    def images(self) -> np.ndarray:
+        """All that training and validation read."""
+        scenes = self.prepared.scenes
+        return np.sort(np.concatenate([scenes.images(split) for split in SPLITS if self.fold or split != "test"]))
 
     @cached_property
     def data(self) -> TrainingData:
@@ -89,10 +101,8 @@ class Job:
     def schedule(self) -> Schedule:
         scenes = self._relabelled()
         images = scenes.related_images("train")
-        if self.loader.reader:
-            images = images[self.loader.reader.counts(images, "pairs") > 0]
         if not len(images):
-            raise UserError("no training image has a relation and a cached pair; see `sgg inspect`")
+            raise UserError("no training image has a relation; see `sgg inspect`")
         resample = next((partial(own.type.resample, own.settings) for own in self.spec.with_hook("resample")), None)
         return Schedule(scenes, images, self.spec.train, resample)
 
@@ -120,7 +130,7 @@ class Job:
         system = build_system(self.spec.for_training(), self.inputs, self.workspace.home)
         use_fast_paths(system, self.workspace.settings.fast_paths)
         if standardisers := system.model.standardisers:
-            standardisers.fit(self.loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
+            standardisers.fit(self.annotated_loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
         return system
 
     def selection(self) -> tuple[Protocol, list[int], str]:

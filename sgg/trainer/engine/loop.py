@@ -2,7 +2,7 @@
 
 import io
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,21 +11,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sgg.console import progress, say
 from sgg.errors import UserError
 from sgg.evaluation.evaluator import Evaluator
 from sgg.files.atomic import replacing
+from sgg.runtime.devices import feature_budget, threads
 from sgg.structures.scenes import Split
-from sgg.trainer.data.batch import Batch
-from sgg.trainer.data.loader import Loader, prefetched
-from sgg.trainer.engine.inference import pair_vectors, predict_images, store_means
+from sgg.trainer.engine.inference import evaluating, pair_vectors, predict_images, store_means
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.step import GRADIENT, Stepper
 from sgg.trainer.model.system import System
 
-_MEAN_IMAGES = 1024
+_MEAN_IMAGES = 256
+_PRODUCTS_A_THREAD = 5 * 10**8
 _GPU_STEPS_BETWEEN_CHECKS = 32
 """Looking at a loss makes the CPU wait for the GPU."""
 
@@ -41,8 +41,29 @@ class History:
 
 def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -> tuple[System, History]:
     """The model of the best epoch. Training resumes from `checkpoint` if that is this job's."""
-    system, schedule = job.build_system().to(device), job.schedule
-    stepper = Stepper(system, job.spec.for_training(), device) if list(system.parameters()) else None
+    if job.schedule.epochs > 1:  # otherwise no image is read twice
+        job.loader.hold(job.images, device, feature_budget(device, job.workspace.settings.memory))
+    system = job.build_system().to(device)
+    with threads(useful_threads(job, system)):
+        return _fit(job, system, checkpoint, quiet)
+
+
+def useful_threads(job: Job, system: System) -> int:
+    """As many as have a share of the step's matrix products that outweighs waking them. No load or timing has a say."""
+    if torch.get_num_threads() == 1 or system.device.type != "cpu":
+        return torch.get_num_threads()
+    products: list[int] = []
+    with ExitStack() as stack, evaluating(system):
+        for layer in (own for own in system.modules() if isinstance(own, nn.Linear)):
+            count = partial(lambda weight, _, inputs: products.append(inputs[0].numel() * len(weight)), layer.weight)
+            stack.enter_context(layer.register_forward_pre_hook(count))
+        system.model(job.loader.training_batch(job.schedule, 0))
+    return min(max(sum(products) // _PRODUCTS_A_THREAD, 1), torch.get_num_threads())
+
+
+def _fit(job: Job, system: System, checkpoint: Path, quiet: bool) -> tuple[System, History]:
+    schedule = job.schedule
+    stepper = Stepper(system, job.spec.for_training(), schedule.weight_decay) if list(system.parameters()) else None
     history = _resume(job, system, stepper, checkpoint) if stepper else History()
     epochs = schedule.epochs if stepper else 1
     for epoch in range(len(history.curves), epochs):
@@ -74,25 +95,22 @@ def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -
 def _train_epoch(job: Job, system: System, stepper: Stepper, epoch: int) -> dict[str, float]:
     schedule, on_gpu = job.schedule, stepper.device.type == "cuda"
     steps, batch_size = schedule.steps_of(epoch), job.spec.train.batch_size
-    probe = partial(pair_vectors, system, Loader(job.prepared.scenes, job.annotated, job.spec.train, "annotated"))
-
-    def build(step: int) -> Batch:
-        batch = job.loader.training_batch(schedule, step, stepper.pad)
-        return batch.map(Tensor.pin_memory) if on_gpu else batch
-
+    probe = partial(pair_vectors, system, job.annotated_loader)
     torch.manual_seed(schedule.torch_seed(epoch))
     system.train()
     totals, unchecked = np.zeros(1), []
     images = min(len(steps) * batch_size, len(schedule.images))
     with progress(f"Epoch {epoch + 1}/{schedule.epochs}", images, keep=False) as advance:
-        for step, batch in zip(steps, prefetched(build, steps), strict=True):
+        for step, batch in zip(
+            steps, job.loader.training_batches(schedule, steps, stepper.pad, stepper.device), strict=True
+        ):
             for module in system.model.added:
                 module.before_step(step, probe)
             unchecked.append(stepper(batch, schedule.learning_rate(step)))
             if not on_gpu or len(unchecked) == _GPU_STEPS_BETWEEN_CHECKS or step == steps[-1]:
                 totals = totals + _checked(unchecked, stepper.names, step).sum(0)
                 unchecked.clear()
-            advance(len(batch.layout.image_ids))
+            advance(len(schedule.images_at(step)))
     means = dict(zip(stepper.names, (totals / len(steps)).tolist(), strict=True))
     norm = means.pop(GRADIENT)
     return {"loss": sum(means.values()), **{f"loss_{name}": mean for name, mean in means.items()}, GRADIENT: norm}
@@ -113,7 +131,10 @@ def _validate(job: Job, system: System) -> tuple[dict[str, float | None], float 
     """The columns of `curves.csv`, and the value of `train.select`. A name with no protocol is as in `sgg eval`."""
     scenes, (protocol, ks, key) = job.prepared.scenes, job.selection()
     split: Split = "test" if job.fold and job.fold.selects else "val"  # a fold's own images must pick nothing
-    evaluators = {own: Evaluator(scenes, split, job.spec.train.task, own, ks) for own in ("vg", protocol)}
+    evaluators = {
+        own: Evaluator(scenes, split, job.spec.train.task, own, ks, only=["R@50", "mR@50", key])
+        for own in ("vg", protocol)
+    }
     for image, prediction in predict_images(system, job.loader, job.loader.by_size(scenes.images(split))):
         for evaluator in evaluators.values():
             evaluator.add(image, prediction)
@@ -128,7 +149,7 @@ def _save(job: Job, system: System, stepper: Stepper, history: History, path: Pa
     state = {
         "fingerprint": job.fingerprint,
         "model": system.state_dict(),
-        "optimizer": stepper.optimizer.state_dict()["state"],
+        "optimizer": stepper.optimizer.state,
         "history": vars(history),
     }
     # In memory first: torch's writer hides a full disk behind an error of its own, and can swallow Ctrl-C.
@@ -144,6 +165,6 @@ def _resume(job: Job, system: System, stepper: Stepper, path: Path) -> History:
     if state.get("fingerprint") != job.fingerprint:
         return History()
     system.load_state_dict(state["model"])
-    stepper.restore(state["optimizer"])
+    stepper.optimizer.restore(state["optimizer"])
     say(f"Resuming after epoch {len(state['history']['curves'])}")
     return History(**state["history"])

@@ -1,10 +1,13 @@
 """One optimiser step. On a GPU, a batch of a shape seen before replays a CUDA graph."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from sgg.errors import UserError, suggestion
 from sgg.runtime.devices import has_bfloat16
@@ -22,8 +25,59 @@ class _Captured:
     values: Tensor
 
 
+class Optimizer:
+    """AdamW or SGD, through torch's functions. Its optimiser classes import its compiler, which takes over a second."""
+
+    def __init__(self, parameters: list[nn.Parameter], adam: bool, rate: Tensor, decay: float) -> None:
+        self.parameters, self.adam, self.rate, self.decay = parameters, adam, rate, decay
+        self.state = [
+            [torch.zeros_like(own), torch.zeros_like(own), rate.new_zeros(())] if adam else [torch.zeros_like(own)]
+            for own in parameters
+        ]
+        """For each parameter: both moments and its count of steps, or its momentum."""
+
+    @torch.no_grad()
+    def step(self) -> None:
+        """It also clears the gradients."""
+        for matrices, decay in ((True, self.decay), (False, 0.0)):
+            group = zip(self.parameters, self.state, strict=True)
+            rows = [
+                (own, own.grad, *state) for own, state in group if own.grad is not None and (own.ndim > 1) == matrices
+            ]
+            if rows:
+                self._update(decay, *map(list, zip(*rows, strict=True)))
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def _update(self, decay: float, parameters: list[Tensor], gradients: list[Tensor], *state: list[Tensor]) -> None:
+        common: dict[str, Any] = {"lr": self.rate, "weight_decay": decay, "maximize": False, "fused": True}
+        if self.adam:
+            means, squares, steps = state
+            adamw(
+                parameters,
+                gradients,
+                means,
+                squares,
+                [],
+                steps,
+                capturable=self.rate.is_cuda,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                eps=1e-8,
+                **common,
+            )
+        else:
+            sgd(parameters, gradients, [*state[0]], momentum=0.9, dampening=0, nesterov=False, **common)
+
+    def restore(self, state: list[list[Tensor]]) -> None:
+        for own, saved in zip(chain(*self.state), chain(*state), strict=True):
+            own.copy_(saved)
+
+
 class Stepper:
-    def __init__(self, system: System, spec: Spec, device: torch.device) -> None:
+    def __init__(self, system: System, spec: Spec, weight_decay: float) -> None:
+        device = system.device
         self.system, self.settings, self.device = system, spec.train, device
         self.loss_weights = spec.loss_weights
         self.names: list[str] = []
@@ -32,34 +86,20 @@ class Stepper:
         self._mixed = self.settings.precision == "auto" and has_bfloat16(device)
         self._parameters = list(system.parameters())
         self._rate = torch.zeros((), device=device)
-        groups = [
-            {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": self.settings.weight_decay},
-            {"params": [p for p in self._parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer: torch.optim.Optimizer = (
-            torch.optim.AdamW(groups, self._rate, fused=True, capturable=device.type == "cuda")
-            if self.settings.optimizer == "adamw"
-            else torch.optim.SGD(groups, self._rate, momentum=0.9, fused=True)
-        )
+        self.optimizer = Optimizer(self._parameters, self.settings.optimizer == "adamw", self._rate, weight_decay)
         self._captured: dict[tuple[Any, ...], _Captured | None] = {}
         self._pool = torch.cuda.graph_pool_handle() if self.pad == "cuda" else None
 
-    def restore(self, state: dict[int, Any]) -> None:
-        """The optimiser's moments from a checkpoint."""
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
-        for group in self.optimizer.param_groups:
-            group["lr"] = self._rate
-
     def __call__(self, batch: Batch, learning_rate: float) -> Tensor:
-        """[names] on the device. Nothing here waits for it."""
+        """[names], on the device as the batch is. Nothing here waits for it."""
         self._rate.fill_(learning_rate)
         if self.pad != "cuda":
-            return self._step(batch.to(self.device))
+            return self._step(batch)
         shapes = (batch.layout.most_pairs, *(tensor.shape for tensor in batch.tensors()))
         if shapes not in self._captured:  # the first step of a shape warms up what cannot be captured
             self._captured[shapes] = None
-            return self._step(batch.to(self.device))
-        captured = self._captured[shapes] = self._captured[shapes] or self._capture(batch.to(self.device))
+            return self._step(batch)
+        captured = self._captured[shapes] = self._captured[shapes] or self._capture(batch.map(Tensor.clone))
         for static, tensor in zip(captured.inputs, batch.tensors(), strict=True):
             static.copy_(tensor, non_blocking=True)
         captured.graph.replay()
@@ -80,7 +120,6 @@ class Stepper:
         weighted.sum().backward()
         norm = self._clip()
         self.optimizer.step()
-        self.optimizer.zero_grad()
         return torch.cat([weighted.detach(), norm[None]])
 
     def _clip(self) -> Tensor:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 HEADS: "Registry[Head]" = Registry(
     __name__,
     {
+        "mlp": "mlp:Mlp",
         "freq": "freq:Freq",
         "product": "product:Product",
         "imp": "imp:Imp",

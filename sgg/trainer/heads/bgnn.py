@@ -45,7 +45,7 @@ def _focal(logits: Tensor, labels: Tensor) -> Tensor:
 
 def confidence_loss(predicates: Tensor, related: Tensor, targets: Targets) -> Tensor:
     wanted = targets.predicates[:, None]
-    binary = (_focal(related, wanted > 0) * (targets.predicates >= 0)).sum()
+    binary = (_focal(related, wanted > 0) * targets.weights).sum()
     multi = targets.mean(_focal(predicates, wanted == torch.arange(1, predicates.shape[1] + 1, device=wanted.device)))
     return (0.8 * binary + 0.2 * multi) / ((wanted > 0).sum() + 1)
 

@@ -11,7 +11,7 @@ from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
 from sgg.trainer.layers.attention import Attention, check_heads
-from sgg.trainer.layers.linear import Linear
+from sgg.trainer.layers.linear import LabelLinear, Linear
 from sgg.trainer.layers.spatial import BOX_ENCODING, box_encoding
 
 
@@ -95,7 +95,7 @@ class GraphRcnn(Head):
         self.among_nodes, self.attend = Linear(width, 3 * width), Attention(self.heads)
         self.to_subject, self.to_object = EdgeAttention(width, self.heads), EdgeAttention(width, self.heads)
         self.from_subject, self.from_object = Linear(width, width), Linear(width, width)
-        self.label = Linear(width, setup.classes) if setup.learns_labels else None
+        self.label = LabelLinear(width, setup.classes) if setup.learns_labels else None
 
     def _node_message(self, nodes: Tensor, edges: Tensor, kept: Tensor | None, graph: Graph) -> Tensor:
         query, key, value = self.among_nodes(nodes).chunk(3, dim=1)
@@ -122,5 +122,5 @@ class GraphRcnn(Head):
             if self.label or step < self.steps - 1:  # otherwise nothing reads the last nodes
                 nodes = nodes + self._node_message(nodes, edges, kept, graph)
             edges = edges + to_edges
-        logits = self.label(nodes.relu()) if self.label else None
+        logits = self.label(nodes.relu(), graph.object_logits) if self.label else None
         return HeadOutput(edges.relu(), losses, logits, pruned=None if kept is None else ~kept)

@@ -7,7 +7,7 @@ from sgg.settings.sections import Count, Section
 from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
-from sgg.trainer.layers.linear import Linear
+from sgg.trainer.layers.linear import LabelLinear, Linear
 
 
 class Gru(nn.Module):
@@ -44,7 +44,7 @@ class Imp(Head):
         self.node, self.edge = Gru(setup.width), Gru(setup.width)
         # Four gates on [node; edge], by half: subject to edge, edge to subject, object to edge, edge to object.
         self.node_gates, self.edge_gates = Linear(setup.width, 4), Linear(setup.width, 4, bias=False)
-        self.label = Linear(setup.width, setup.classes) if setup.learns_labels else None
+        self.label = LabelLinear(setup.width, setup.classes) if setup.learns_labels else None
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         nodes, edges = self.node(self.node.from_input(objects)), self.edge(self.edge.from_input(pairs))
@@ -58,7 +58,7 @@ class Imp(Head):
                 inbound = graph.sum_at(graph.objects, to_object * edges)
                 nodes = self.node(self.node.from_input(outbound + inbound), nodes)
             edges = self.edge(edge_messages, edges)
-        return HeadOutput(edges, object_logits=self.label(nodes) if self.label else None)
+        return HeadOutput(edges, object_logits=self.label(nodes, graph.object_logits) if self.label else None)
 
     def _gates(self, nodes: Tensor, edges: Tensor, graph: Graph) -> Tensor:
         """[4, pairs, 1]: the weights of message pooling, each sigmoid(w [node; edge])."""

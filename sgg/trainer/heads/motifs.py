@@ -7,7 +7,7 @@ from sgg.settings.sections import Count, Dropout, Section
 from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
-from sgg.trainer.layers.linear import Linear, PairLinear
+from sgg.trainer.layers.linear import LabelLinear, Linear, PairLinear
 from sgg.trainer.layers.recurrence import BiLstm
 
 
@@ -22,12 +22,14 @@ class LabelDecoder(nn.Module):
         self.from_word = Linear(self.embedding.embedding_dim, 6 * width, bias=False)
         self.from_state = Linear(width, 5 * width, bias=False)
         self.dropout = nn.Dropout(dropout)
-        self.label = Linear(width, setup.classes)
+        self.label = LabelLinear(width, setup.classes)
 
     def forward(self, rows: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
         """[objects, 2 * width] to logits and the labels that were fed back."""
         inputs, from_label = graph.by_image(self.from_object(rows)), self.from_word(self.embedding.weight)
         annotated = None if graph.targets is None else graph.by_image(graph.targets.labels)
+        assert graph.object_logits is not None
+        before = graph.by_image(graph.object_logits)
         state = cell = inputs.new_zeros(len(inputs), self.label.in_features)
         mask = self.dropout(torch.ones_like(state))  # one for the whole sequence
         label = torch.zeros_like(graph.padded_rows[:, 0])
@@ -38,7 +40,7 @@ class LabelDecoder(nn.Module):
             input_gate, forget_gate, output_gate, highway, candidate = gates.chunk(5, dim=1)
             cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
             state = torch.lerp(path, output_gate.sigmoid() * cell.tanh(), highway.sigmoid()) * mask
-            logits.append(self.label(state))
+            logits.append(self.label(state, before[:, position]))
             label = logits[-1][:, 1:].argmax(1) + 1
             if annotated is not None:
                 label = torch.where(annotated[:, position] > 0, annotated[:, position], label)
@@ -58,6 +60,7 @@ class Motifs(Head):
         """Dropout on the label decoder's state."""
 
     allows_padding = True
+    background = 1 / 3
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)

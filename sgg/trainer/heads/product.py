@@ -19,6 +19,7 @@ class Product(Head):
         """The width of the relative spatial feature."""
 
     allows_padding = True
+    background = 1 / 3
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)

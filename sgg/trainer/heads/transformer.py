@@ -8,7 +8,7 @@ from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
 from sgg.trainer.layers.attention import AttentionSettings, ContextEncoder, check_heads
-from sgg.trainer.layers.linear import Linear, PairLinear
+from sgg.trainer.layers.linear import LabelLinear, Linear, PairLinear
 
 
 class Transformer(Head):
@@ -21,6 +21,7 @@ class Transformer(Head):
         """Layers of the edge context."""
 
     allows_padding = True
+    background = 1 / 3
 
     @classmethod
     def complete(cls, settings: Settings, train: TrainSettings) -> Settings:
@@ -31,7 +32,7 @@ class Transformer(Head):
         super().__init__(settings, setup)
         width = setup.width
         self.object_context = ContextEncoder(width, settings.object_layers, settings)
-        self.label = Linear(width, setup.classes) if setup.learns_labels else None
+        self.label = LabelLinear(width, setup.classes) if setup.learns_labels else None
         self.embedding = setup.label_table()
         self.edge_input = Linear(2 * width + self.embedding.embedding_dim, width)
         self.edge_context = ContextEncoder(width, settings.edge_layers, settings)
@@ -40,7 +41,7 @@ class Transformer(Head):
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         context = self.object_context(objects, graph)
-        logits = self.label(context) if self.label else None
+        logits = self.label(context, graph.object_logits) if self.label else None
         labels = graph.labels if logits is None else graph.decide(logits)
         edges = self.edge_context(self.edge_input(torch.cat([objects, context, self.embedding(labels)], dim=1)), graph)
         pairs = torch.addcmul(self.direct(edges, graph), self.gated(edges, graph), pairs)

@@ -124,6 +124,10 @@ class Head(Component):
     """False for a head that takes no vectors, so that there is no encoder and no predicate loss."""
     classifies: ClassVar[bool] = False
     """True if `forward` returns predicate logits itself, which leaves modules no pair vectors to refine."""
+    background: ClassVar[float] = 1.0
+    """The default of `train.background`. A head that sums over an object's pairs needs all, as it has at test."""
+    learning_rate: ClassVar[float] = 2e-3
+    """The default of `train.learning_rate`."""
 
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -177,6 +181,8 @@ class Debias(Component):
     """True if it has no weights and acts only at evaluation, so that `sgg eval` can switch it."""
     needs_learning: ClassVar[bool] = True
     """False if it also means something on a head that learns nothing."""
+    needs_context_loss: ClassVar[bool] = False
+    """True if it removes the frequency bias, so that the logits before that must be a classifier by themselves."""
 
     @classmethod
     def resample(
@@ -193,8 +199,11 @@ class Debias(Component):
         """[pairs]: the predicate loss, in place of `train.loss`."""
         return None
 
-    def effect(self, logits: Tensor, counterfactual: Callable[[], Tensor]) -> Tensor:
-        """Before the modules' offsets. `counterfactual` repeats the pass on the training means of all vectors."""
+    def effect(self, logits: Tensor, counterfactual: Callable[..., Tensor]) -> Tensor:
+        """Before the modules' offsets.
+
+        `counterfactual()` repeats the pass on the training means of all vectors; with `bias=False`, it leaves that out.
+        """
         return logits
 
     def adjust(self, logits: Tensor) -> Tensor:

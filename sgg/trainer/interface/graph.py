@@ -23,11 +23,12 @@ class Targets:
     """[images, classes] float: which classes are annotated in each image."""
     step: Tensor
     """[]: optimiser steps so far."""
+    weights: Tensor
+    """[pairs]: how many pairs each stands for; 0 where its predicate is `IGNORED`."""
 
     def mean(self, pair_losses: Tensor) -> Tensor:
-        """The mean over the pairs that count; 0 if there are none."""
-        counts = self.predicates != IGNORED
-        return (pair_losses * counts).sum() / counts.sum().clamp(min=1)
+        """The weighted mean over the pairs that count; 0 if there are none."""
+        return (pair_losses * self.weights).sum() / self.weights.sum().clamp(min=1)
 
 
 @dataclass(frozen=True)

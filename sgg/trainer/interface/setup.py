@@ -1,5 +1,6 @@
 """What a component may know before training starts."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from sgg.stats.priors import Priors
 from sgg.structures.scenes import Scenes
 
 Shared = TypeVar("Shared", bound=nn.Module)
+
+_FEW_RELATIONS, _NEGLIGIBLE = 5000, 0.15
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,16 @@ class Setup:
     @property
     def predicates(self) -> int:
         return len(self.priors.vocabulary.predicates)
+
+    @property
+    def scarcity(self) -> float:
+        """1 for a small training split. As a prior's weight does, it fades as the split grows."""
+        return min(1, math.sqrt(_FEW_RELATIONS / self.priors.predicate_counts[1:].sum()))
+
+    @property
+    def noise(self) -> float:
+        """The strength of the noise on inputs."""
+        return self.train.noise * self.scarcity if self.scarcity > _NEGLIGIBLE else 0.0
 
     @property
     def learns_labels(self) -> bool:

@@ -45,3 +45,17 @@ class PairLinear(nn.Module):
         """[objects, inputs] to [pairs, outputs]. `object_rows` serve the object's role, where that has its own."""
         as_object = self.object(rows if object_rows is None else object_rows)
         return graph.at_subjects(self.subject(rows)).add_(graph.at_objects(as_object))
+
+
+class LabelLinear(Linear):
+    """A head's object logits: the object classifier's, plus a correction from the context that starts at zero."""
+
+    def __init__(self, inputs: int, classes: int) -> None:
+        super().__init__(inputs, classes)
+        nn.init.zeros_(self.weight), nn.init.zeros_(self.bias)
+        self.prior = nn.Parameter(torch.ones(()))
+
+    def forward(self, rows: Tensor, object_logits: Tensor | None) -> Tensor:  # type: ignore[override]
+        """[objects, inputs], and their rows of `graph.object_logits`."""
+        assert object_logits is not None
+        return super().forward(rows) + self.prior * object_logits.detach()

@@ -33,7 +33,7 @@ class RelationModel(nn.Module):
 
     def __init__(self, spec: Spec, setup: Setup, build: Callable[[ComponentSpec, Setup], Any]) -> None:
         super().__init__()
-        self.standardisers = Standardisers(setup.features) if setup.features else None
+        self.standardisers = Standardisers(setup) if setup.features else None
         self.object_classifier = None if setup.train.task.gives_labels else ObjectClassifier(setup)
         self.encoder = Encoder(setup) if spec.head.type.learned else None
         self.head: Head = build(spec.head, setup)
@@ -62,23 +62,23 @@ class RelationModel(nn.Module):
         object_logits, labels = graph.object_logits, graph.labels if graph.object_logits is None else None
         if self.setup.learns_labels and output.object_logits is not None:
             object_logits, labels = output.object_logits.float(), output.labels
-        bias = None
+        prior = None
         if self.frequency:
             labels = graph.decide(cast(Tensor, object_logits)) if labels is None else labels
-            bias = (self.frequency(graph.at_subjects(labels), graph.at_objects(labels)) + _BIAS_FLOOR).log_()
+            prior = (self.frequency(graph.at_subjects(labels), graph.at_objects(labels)) + _BIAS_FLOOR).log_()
 
-        def counterfactual() -> Tensor:
+        def counterfactual(bias: bool = True) -> Tensor:
             means = self.mean_object.expand_as(objects), self.mean_pair.expand_as(pairs)
-            return _plus(self._classify(*means, graph, Trace())[0], bias)
+            return _plus(self._classify(*means, graph, Trace())[0], prior if bias else None)
 
-        logits = _plus(context, bias)
+        logits = _plus(context, prior)
         for method in self.debias:
             logits = method.effect(logits, counterfactual)
         offsets = (module.offset(graph, trace) for module in self.added)
         logits = reduce(_plus, offsets, torch.zeros_like(logits) if offsets_only else logits)
         for method in self.debias:
             logits = method.adjust(logits)
-        return ModelOutput(logits, context, bias, output.pairs, object_logits, labels, output.pruned, graph, trace)
+        return ModelOutput(logits, context, prior, output.pairs, object_logits, labels, output.pruned, graph, trace)
 
     def features(self, batch: Batch, name: str) -> Tensor | None:
         """The batch's `roi`, `unions` or `scenes`, standardised; None with no images."""
@@ -107,7 +107,7 @@ class RelationModel(nn.Module):
             labels = cast(Tensor, batch.labels)
             probabilities = (labels[:, None] == torch.arange(self.setup.classes, device=labels.device)).float()
         else:
-            logits = self.object_classifier(roi, batch.logits)
+            logits = self.object_classifier(roi, batch.logits, batch.layout)
             probabilities, labels = logits.detach().softmax(1), logits[:, 1:].argmax(1) + 1
             if not self.setup.train.task.gives_boxes and batch.targets is None:
                 class_boxes = self.object_classifier.class_boxes(batch.layout.boxes, batch.class_boxes)
@@ -137,6 +137,6 @@ def _plus(logits: Tensor, term: Tensor | None) -> Tensor:
 
 def _classifier(setup: Setup) -> nn.Module:
     linear = Linear(setup.pair_width, setup.predicates)
-    nn.init.normal_(linear.weight, std=0.1 / math.sqrt(setup.pair_width))  # training starts from the frequency bias
+    nn.init.normal_(linear.weight, std=0.1 / math.sqrt(setup.pair_width))  # training starts near the bias, if any
     nn.init.zeros_(linear.bias)
     return linear

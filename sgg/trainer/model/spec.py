@@ -77,6 +77,9 @@ class Spec:
         values |= {own.key: section for own in self.components if (section := own.settings.model_dump())}
         values |= {"modules": [own.name for own in self.modules], "debias": [own.name for own in self.debias]}
         values["frequency_bias"] |= not self.head.type.learned  # it has nothing else to predict from
+        wanted = self.train.context_loss or any(own.type.needs_context_loss for own in self.debias)
+        values["context_loss"] = wanted and values["frequency_bias"] and self.head.type.learned
+        values |= {key: getattr(self.head.type, key) for key in ("background", "learning_rate") if values[key] is None}
         return replace(self, train=TrainSettings.model_validate(values))
 
     @property

@@ -31,10 +31,11 @@ from sgg.trainer.model.spec import ComponentSpec, Spec
 class Criterion(nn.Module):
     """From the model's output on a batch with targets to every loss, by name and unweighted."""
 
-    def __init__(self, loss: Loss, debias: Sequence[Debias], learns_predicates: bool, learns_labels: bool) -> None:
+    def __init__(self, loss: Loss, debias: Sequence[Debias], learns_predicates: bool, setup: Setup) -> None:
         super().__init__()
         self.loss, self.debias = loss, tuple(debias)  # a tuple, since the model owns their weights
-        self.learns_predicates, self.learns_labels = learns_predicates, learns_labels
+        self.learns_predicates, self.learns_labels = learns_predicates, setup.learns_labels
+        self.context_loss = setup.train.context_loss
 
     def forward(self, output: ModelOutput) -> Losses:
         graph, losses = output.graph, output.trace.losses
@@ -50,6 +51,8 @@ class Criterion(nn.Module):
                 raise UserError(f"the predicate loss has the shape {list(by_pair.shape)}; return one for each pair")
             weights = (method.pair_weights(output.logits, graph, output.trace) for method in self.debias)
             losses.update(predicate=graph.targets.mean(math.prod((w for w in weights if w is not None), start=by_pair)))
+        if self.context_loss:
+            losses.update(context=graph.targets.mean(self.loss(output.context_logits, graph.targets)))
         return losses
 
 
@@ -126,5 +129,5 @@ def build_system(spec: Spec, inputs: ModelInputs, folder: Path) -> System:
         torch.default_generator.manual_seed(spec.train.seed)
         model = RelationModel(spec, setup, build)
         loss = build(spec.loss, model.setup)
-    criterion = Criterion(loss, model.debias, model.head.learned, setup.learns_labels)
+    criterion = Criterion(loss, model.debias, model.head.learned, setup)
     return System(model, criterion, PostProcessor(loss.probabilities))

@@ -8,6 +8,7 @@ from sgg.settings.sections import Section
 from sgg.trainer.interface.components import Module, Trace
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
+from sgg.trainer.layers.features import feature_noise
 from sgg.trainer.layers.linear import Linear
 from sgg.trainer.modules.additive import AdditiveAttention
 
@@ -26,6 +27,7 @@ class SceneInteraction(Module):
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         assert setup.features
+        self.noise = feature_noise(setup.features.union, setup)
         self.scene = nn.Sequential(Linear(setup.features.union, setup.width), nn.ReLU())
         self.attention = AdditiveAttention(setup.width)
         self.classifier = Linear(setup.width, setup.classes - 1)
@@ -33,7 +35,7 @@ class SceneInteraction(Module):
         self.register_buffer("class_weights", weights / weights.mean(), persistent=False)
 
     def refine_objects(self, objects: Tensor, graph: Graph, trace: Trace) -> Tensor:
-        scenes = self.scene(graph.scenes)
+        scenes = self.scene(self.noise(graph.scenes))
         if graph.targets is not None:
             logits, present = self.classifier(scenes).float(), graph.targets.present[:, 1:]
             trace.losses["scene"] = F.binary_cross_entropy_with_logits(logits, present, self.class_weights)

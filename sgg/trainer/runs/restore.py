@@ -65,7 +65,7 @@ def load_system(run: Run, spec: Spec, folder: Path, device: torch.device) -> Sys
     inputs = ModelInputs(run.priors, info.store.shape if info.store else None, info.epoch_steps, run.statistics())
     system = build_system(spec, inputs, folder)
     try:
-        system.load_state_dict(migrate_weights(safetensors.torch.load(run.weights()), info.format, info.train))
+        system.load_state_dict(migrate_weights(safetensors.torch.load(run.weights()), info.format, info.train, inputs))
     except RuntimeError as error:
         mismatch = " ".join(str(error).split("\n")[1].split())
         raise UserError(f"{run.weights_path} does not fit the run's settings: {mismatch:.300}") from None
@@ -87,7 +87,7 @@ class LoadedRun:
         self.offsets_only = workspace.settings.eval.logits == "offsets"
         if self.offsets_only and not spec.with_hook("offset"):
             raise UserError(f"eval.logits is offsets, but no module of {run.folder} gives one")
-        self.loader = Loader(self.prepared.scenes, index, spec.train)
+        self.loader = Loader(self.prepared.scenes, spec.train, index)
         self.system = load_system(run, spec, workspace.home, pick_device(workspace.settings.device))
         use_fast_paths(self.system, workspace.settings.fast_paths)
 

@@ -13,8 +13,10 @@ from sgg.cache.features import FeatureShape
 from sgg.errors import UserError, first_line
 from sgg.pipeline.networks.folding import fold_neighbours
 from sgg.pipeline.networks.hf.loading import load_model, read_preprocessing
+from sgg.pipeline.networks.hf.mixed import narrow_products, use_cpu_attention
 from sgg.pipeline.networks.interface import Network, Pixels
 from sgg.pipeline.networks.weights import NetworkFiles
+from sgg.runtime.devices import FastPath
 from sgg.settings.sections import ExtractSettings
 
 _MOST_EXTRA_TOKENS = 9  # a class token and registers
@@ -24,7 +26,7 @@ class _View(NamedTuple):
     feature_map: Tensor
 
 
-class Backbone(Network):
+class Backbone(Network, FastPath):
     def __init__(self, files: NetworkFiles, settings: ExtractSettings) -> None:
         model = load_model(AutoModel, files, "backbone")
         sizing, mean, std = read_preprocessing(files, model.config)
@@ -45,11 +47,13 @@ class Backbone(Network):
         model = fold_neighbours(model, lambda network: last_map(network, probe))
         self.model = model.to(memory_format=torch.channels_last)
 
-    def heavy_parts(self) -> list[nn.Module]:
-        return [self.model]
+    def narrow(self, dtype: torch.dtype) -> None:
+        narrow_products(self.model, dtype)
+        if self.fast:
+            use_cpu_attention(self.model)
 
     def forward(self, pixels: Pixels) -> _View:
-        return _View(self.last_map(self.model, self.normalize(pixels).to(self.dtype)))
+        return _View(self.last_map(self.model, self.normalize(pixels)))
 
 
 def _token_stride(config: Any) -> int:

@@ -1,5 +1,6 @@
 """DETR (Carion et al. 2020) and its descendants: a backbone, a projection of its map, and a box for each query."""
 
+import threading
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +14,17 @@ from sgg.cache.features import FeatureShape
 from sgg.errors import UserError
 from sgg.pipeline.networks.folding import fold_neighbours
 from sgg.pipeline.networks.hf.loading import load_model, read_preprocessing
+from sgg.pipeline.networks.hf.mixed import narrow_products, use_cpu_attention
 from sgg.pipeline.networks.interface import Detections, Network, Pixels, require_finite
 from sgg.pipeline.networks.weights import NetworkFiles
-from sgg.runtime.devices import upload
+from sgg.runtime.devices import FastPath, upload
 from sgg.settings.sections import ExtractSettings
 from sgg.structures.boxes import MATCH_IOU
 from sgg.structures.scenes import BACKGROUND, normal_name
 
 _PROJECTIONS = ("input_projection", "input_proj", "encoder_input_proj")  # DETR's, Deformable DETR's and RT-DETR's
+_seen = threading.local()
+"""The projected map of the pass that this thread has just run."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class _View:
         return found
 
 
-class Detr(Network):
+class Detr(Network, FastPath):
     def __init__(self, files: NetworkFiles, settings: ExtractSettings) -> None:
         model = load_model(AutoModelForObjectDetection, files, "detector")
         config, core = model.config, model.base_model
@@ -72,30 +76,37 @@ class Detr(Network):
         core.backbone.register_forward_pre_hook(_to_own_dtype)
         for projection in _projections(core):
             projection.register_forward_pre_hook(_to_own_dtype)
+        _projections(core)[:2][-1].register_forward_hook(_keep_map)  # of several levels, the second has stride 16
         self.model: Any = model
         self.settings = settings
 
-    def heavy_parts(self) -> list[nn.Module]:
-        return [self.model.base_model.backbone]
+    def narrow(self, dtype: torch.dtype) -> None:
+        """The decoder places the boxes, and a deformable encoder its sampling points, so both stay exact."""
+        core = self.model.base_model
+        core.backbone.to(dtype)
+        if hasattr(core, _PROJECTIONS[0]):
+            narrow_products(core.encoder, dtype)
+            if self.fast:
+                use_cpu_attention(self.model)
 
     def forward(self, pixels: Pixels) -> _View:
-        projections = _projections(self.model.base_model)
-        maps: list[Tensor] = []
-        # Of several levels, the second has stride 16.
-        with projections[min(1, len(projections) - 1)].register_forward_hook(lambda _, __, output: maps.append(output)):
-            output = self.model(pixel_values=self.normalize(pixels))
+        output = self.model(pixel_values=self.normalize(pixels))
         boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy").clamp(0, 1)
         boxes[..., ::2] *= pixels.values.shape[2]
         boxes[..., 1::2] *= pixels.values.shape[1]
         # Models with a sigmoid for each class have no background logit; one of 0 gives a lone class the same score.
         has_background = output.logits.shape[2] == self.shape.logits
         logits = output.logits.roll(1, 2) if has_background else functional.pad(output.logits, (1, 0))
-        return _View(maps[0], boxes, logits, self.settings)
+        return _View(vars(_seen).pop("feature_map"), boxes, logits, self.settings)
 
 
 def _projections(core: nn.Module) -> list[nn.Module]:
     found = next((getattr(core, name) for name in _PROJECTIONS if hasattr(core, name)), nn.ModuleList())
     return list(found) if isinstance(found, nn.ModuleList) else [found]
+
+
+def _keep_map(projection: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    _seen.feature_map = output
 
 
 def _to_own_dtype(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:

@@ -67,11 +67,13 @@ class RCNN(Network, FastPath):
             if isinstance(module, nn.Conv2d):
                 module.weight.data = module.weight.data.contiguous(memory_format=self.layout)
 
-    def heavy_parts(self) -> list[nn.Module]:
-        return [] if self.deformable else [self.backbone, self.rpn.rpn_head, self.heads.trunks]
+    def narrow(self, dtype: torch.dtype) -> None:
+        if not self.deformable:
+            for part in (self.backbone, self.rpn.rpn_head, self.heads.trunks):
+                part.to(dtype)
 
     def forward(self, pixels: Pixels) -> "_View":
-        images = self.normalize(pixels).to(self.dtype)
+        images = self.normalize(pixels).to(next(self.backbone.parameters()).dtype)
         images = images.flip(1) if self.conventions.bgr else images
         try:
             return _View(self, Pyramid(self.backbone, images.contiguous(memory_format=self.layout), self.fast), pixels)

@@ -1,0 +1,61 @@
+"""A detector whose classes are not the dataset's."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import sgg
+from sgg.cache.features import FeatureShape
+from sgg.stats.class_map import match_classes
+from sgg.structures.scenes import BACKGROUND, Vocabulary
+from sgg.trainer.heads import HEADS
+from tests.small import build, job_of
+
+VOCABULARY = Vocabulary((BACKGROUND, "person", "sofa", "sky"), (BACKGROUND, "on"))
+SHAPE = FeatureShape(roi=4, channels=2, grid=1, logits=5, classes=(BACKGROUND, "Person", "couch", "man", "kite"))
+SIMILARITY = np.array([[0, 0, 0, 0], [0, 1, 0, 0.9], [0, 0.1, 0.8, 0.2], [0, 0.9, 0, 0], [0, 0, 0, 0.5]])
+
+
+def test_classes_match_by_name_and_then_by_meaning_among_those_that_are_left():
+    assert match_classes(SHAPE, VOCABULARY, None, {}).tolist() == [0, 1, 0, 0, 0]
+    assert match_classes(SHAPE, VOCABULARY, SIMILARITY, {}).tolist() == [0, 1, 2, 0, 0]
+
+
+def test_the_user_adds_and_removes_matches():
+    assert match_classes(SHAPE, VOCABULARY, SIMILARITY, {"Man": "person", "couch": None}).tolist() == [0, 1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [({"cuoch": "sofa"}, "detector has no class 'cuoch'.*couch"), ({"couch": "sofas"}, "dataset has no class.*sofa")],
+)
+def test_a_misspelt_class_is_refused_with_the_nearest_name(given, message):
+    with pytest.raises(sgg.UserError, match=message):
+        match_classes(SHAPE, VOCABULARY, None, given)
+
+
+@pytest.fixture(scope="module")
+def partly_known(tmp_path_factory):
+    shape = SHAPE.model_copy(update={"classes": (BACKGROUND, "c2", "other", "c5", "twin")})
+    return build(tmp_path_factory.mktemp("map"), settings={"stats.class_map": {"twin": "c2"}}, shape=shape)
+
+
+def test_the_map_is_written_for_the_user_to_read(partly_known):
+    table = pd.read_csv(partly_known.folder / "priors" / "class_map.csv", keep_default_na=False)
+    assert table.to_numpy().tolist() == [["c2", "c2"], ["other", ""], ["c5", "c5"], ["twin", "c2"]]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_an_untrained_model_has_the_detectors_scores_for_the_classes_that_it_knows(partly_known, head):
+    job = job_of(partly_known, task="sgdet", head=head)
+    batch = next(job.loader.unlabelled(job.prepared.scenes.images("val"), 4))
+    found, theirs = job.build_system().eval().model(batch).object_logits.softmax(1), batch.logits.softmax(1)
+    torch.testing.assert_close(found[:, 2], theirs[:, 1] + theirs[:, 4])
+    torch.testing.assert_close(found[:, 5], theirs[:, 3])
+    assert (found[:, [1, 3, 4, 6]] > 0).all()
+
+
+def test_a_detector_that_lacks_a_class_cannot_give_the_labels(partly_known):
+    with pytest.raises(sgg.UserError, match="does not score 4 of the classes, such as 'c1'"):
+        job_of(partly_known, task="sgdet", labels="detector").build_system()
