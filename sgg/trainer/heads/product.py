@@ -27,7 +27,8 @@ class Product(Head):
         self.object = Linear(setup.width, setup.width)
         for role in (self.subject, self.object):
             nn.init.ones_(role.bias)  # a product of factors near zero would pass no gradient
-        self.norm = nn.LayerNorm(setup.width)  # or the product soon saturates its tanh
+        self.norm = nn.LayerNorm(setup.width)
+        nn.init.constant_(self.norm.weight, 0.1)  # or the product soon saturates its tanh
         self.spatial = nn.Sequential(Linear(5, settings.spatial_width), nn.ReLU(True))
         self.pair_width = setup.width + settings.spatial_width
 
