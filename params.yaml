@@ -111,8 +111,8 @@ train:
   background: null
   # adamw, or sgd with momentum 0.9.
   optimizer: adamw
-  # The peak rate, used as written at any batch size; null follows the head.
-  learning_rate: null
+  # The peak rate, used as written at any batch size.
+  learning_rate: 0.004
   # Applied to matrices, not to biases or norms; null falls as the steps grow, and is 0.0001 with sgd.
   weight_decay: null
   # The share of the steps over which the rate rises.

@@ -60,12 +60,10 @@ def test_a_study_file_as_windows_saves_it_equals_a_clean_one(small):
 def test_a_built_in_study_can_run_with_equal_sampler_steps_and_selection(small, name):
     workspace = small.override({"train.task": "predcls"})
     plan = make_plan(workspace, *find_study(workspace, name, None, 1, None))
-    fixed = {"pairs", "positive_share", "batch_size", "select", "width"}
+    fixed = {"pairs", "positive_share", "batch_size", "select", "learning_rate", "width"}
     trains = [(cell.job.schedule.steps, cell.job.spec.train) for cell in plan.cells]
     assert len({(steps, str(train.model_dump(include=fixed))) for steps, train in trains}) == 1
-    assert len({(own.head, own.background, own.learning_rate) for _, own in trains}) == len(
-        {own.head for _, own in trains}
-    )
+    assert len({(own.head, own.background) for _, own in trains}) == len({own.head for _, own in trains})
     assert any(row.baseline != row.name for row in plan.rows)
 
 

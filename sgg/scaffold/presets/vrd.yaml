@@ -4,8 +4,3 @@ data:
   source: vrd
 extract:
   backbone: null
-train:
-  head: grcnn
-  frequency_bias: false  # VRD has too few triples for each class pair
-  epochs: 16
-  select: vrd/R@50

@@ -23,7 +23,6 @@ class Mlp(Head):
 
     allows_padding = True
     background = 1 / 3
-    learning_rate = 8e-3
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)

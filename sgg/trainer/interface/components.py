@@ -126,8 +126,6 @@ class Head(Component):
     """True if `forward` returns predicate logits itself, which leaves modules no pair vectors to refine."""
     background: ClassVar[float] = 1.0
     """The default of `train.background`. A head that sums over an object's pairs needs all, as it has at test."""
-    learning_rate: ClassVar[float] = 2e-3
-    """The default of `train.learning_rate`."""
 
     def __init__(self, settings: Any, setup: Setup) -> None:
         super().__init__(settings, setup)

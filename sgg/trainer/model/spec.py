@@ -79,7 +79,8 @@ class Spec:
         values["frequency_bias"] |= not self.head.type.learned  # it has nothing else to predict from
         wanted = self.train.context_loss or any(own.type.needs_context_loss for own in self.debias)
         values["context_loss"] = wanted and values["frequency_bias"] and self.head.type.learned
-        values |= {key: getattr(self.head.type, key) for key in ("background", "learning_rate") if values[key] is None}
+        if values["background"] is None:
+            values["background"] = self.head.type.background
         return replace(self, train=TrainSettings.model_validate(values))
 
     @property
