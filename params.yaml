@@ -304,7 +304,7 @@ dask:
 # auto, cpu, cuda or cuda:N.
 device: auto
 
-# A run keeps its features on the device up to so many GB, and else streams them; null is 1, or half of a GPU.
+# A run keeps so many GB of features on the device, or streams them; null is 1, or half of a GPU's free memory.
 memory: null
 
 # false computes with torch's plain operators alone, which is slower and rounds differently.

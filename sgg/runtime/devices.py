@@ -32,7 +32,9 @@ def feature_budget(device: torch.device, gigabytes: float | None) -> float:
     """The bytes of features that a run may keep on the device. A CPU streams them nearly as fast, so it keeps few."""
     if gigabytes is not None:
         return 1e9 * gigabytes
-    return torch.cuda.get_device_properties(device).total_memory / 2 if device.type == "cuda" else 1e9
+    if device.type != "cuda":
+        return 1e9
+    return (torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)) / 2
 
 
 @contextmanager

@@ -280,6 +280,6 @@ class Settings(Section):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     """auto, cpu, cuda or cuda:N."""
     memory: Annotated[float, Field(ge=0)] | None = None
-    """A run keeps its features on the device up to so many GB, and else streams them; null is 1, or half of a GPU."""
+    """A run keeps so many GB of features on the device, or streams them; null is 1, or half of a GPU's free memory."""
     fast_paths: bool = True
     """false computes with torch's plain operators alone, which is slower and rounds differently."""

@@ -23,7 +23,12 @@ _NAMES = {
     "calibration": "FC",
     "logit-adjust": "logit adjustment",
 }
-_AS_IN_PAPERS = {"train.frequency_bias": True, "train.context_loss": False}
+_AS_IN_PAPERS = {
+    "train.frequency_bias": True,
+    "train.context_loss": False,
+    "train.loss": "cross-entropy",
+    "train.background": 1.0,
+}
 _RECALLS = ["R@50", "R@100", "mR@50", "mR@100"]
 _HE_RECALLS = ["R@20", "R@50", "R@100", "ngR@50", "ngR@100", "mR@50"]
 

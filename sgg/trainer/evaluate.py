@@ -60,6 +60,13 @@ def _switched(run: Run, workspace: Workspace) -> Spec:
     values = merge({"train": current.train.sections | stored.train.model_dump()}, given)["train"]
     spec = Spec.of(validate(TrainSettings, values, "-S", "train."), workspace.source)
     refuse_idle(spec.train, given)
+    if spec.train.context_loss and not run.info.train.context_loss and "train.context_loss" not in given:
+        needy = next(own.name for own in spec.debias if own.type.needs_context_loss)
+        problem = f"{needy} cancels the frequency bias, without which {run.folder} predicts almost nothing; "
+        problem += f"train it again with train.debias={needy}"
+        if needy not in run.info.train.debias:
+            raise UserError(problem)
+        say(problem)
 
     before = flatten({"train": trained.model_dump(), "extract": run.info.extract.model_dump()})
     after = flatten(

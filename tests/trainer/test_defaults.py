@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+import sgg
 from sgg.trainer.heads import HEADS
 from sgg.trainer.interface.components import Trace
 from sgg.trainer.layers.features import FeatureGate
@@ -88,3 +89,19 @@ def test_an_image_trains_either_the_gate_or_the_layer_before_it_and_is_scaled_al
     for images, trains_gate in ((held_out, True), (~held_out, False)):
         [to_gate] = torch.autograd.grad(gated[images].sum(), gate.exponent, retain_graph=True)
         assert bool(to_gate) == trains_gate
+
+
+def test_reweighting_scales_the_loss_of_the_drawn_predicate_alone(small):
+    assert job_of(small, debias=["reweight"]).spec.train.loss == "cross-entropy"
+    assert job_of(small, debias=["reweight"], loss="focal").spec.train.loss == "focal"
+
+
+def test_a_module_gets_all_unrelated_pairs_unless_it_says_otherwise(small):
+    shares = [job_of(small, modules=modules).spec.train.background for modules in ([], ["eem"], ["eem", "transfer"])]
+    assert shares == [1 / 3, 1 / 3, 1]
+
+
+def test_tde_is_refused_by_name_on_a_run_that_leans_on_its_bias(small):
+    sgg.train(small.override({"train": {"frequency_bias": True, "context_loss": False}}), "biased")
+    with pytest.raises(sgg.UserError, match="tde cancels the frequency bias"):
+        sgg.evaluate(small.override({"train.debias": ["tde"]}), "biased")

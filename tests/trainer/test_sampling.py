@@ -154,3 +154,11 @@ def test_logit_adjustment_divides_by_the_frequency_and_keeps_relatedness(small):
     divided = before[:, 1:] / torch.tensor(setup.priors.predicate_counts[1:])
     torch.testing.assert_close(after[:, 0], before[:, 0])
     torch.testing.assert_close(after[:, 1:], divided / divided.sum(1, keepdim=True) * (1 - before[:, :1]))
+
+
+def test_annotated_boxes_among_detections_match_themselves_alone():
+    scenes = random_scenes((2, 0, 0), 3, 3, counts=np.array([3, 3]))
+    scenes.boxes[:], scenes.labels[:] = [0, 0, 9, 9], [1, 1, 2] * 2
+    found = candidates(scenes.sizes, scenes.box_counts, scenes.boxes)
+    matches = Matches.of_detections(scenes, found, as_annotated=np.array([False, True]))
+    assert matches.labels.tolist() == [1, 1, 1, 1, 1, 2] and matches.counts.tolist() == [3, 3, 0, 1, 1, 1]

@@ -82,12 +82,13 @@ class Extractor:
         Cores work on an image each: sharing one, they would meet after every operator, and idle through the small ones.
         """
         encode = partial(Encoding, networks=self.networks, settings=self.settings)
-        lanes = min(torch.get_num_threads(), images, _MOST_LANES)
+        cores = torch.get_num_threads()
+        lanes = cores // (each := -(-cores // max(1, min(images, _MOST_LANES))))
         if self.device.type != "cpu" or lanes < 2 or not self._fast_paths:
             yield lambda batch: repeat(encode(batch)).__next__, int(self.device.type != "cpu")
             return
-        with threads(torch.get_num_threads() // lanes):
-            pool = ThreadPoolExecutor(lanes, "encode")
+        with threads(cores):  # a lane's count is also that of threads that start later, until it is set again
+            pool = ThreadPoolExecutor(lanes, "encode", torch.set_num_threads, (each,))
             try:
                 yield lambda batch: pool.submit(encode, batch).result, 2 * lanes
             finally:

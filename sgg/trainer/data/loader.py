@@ -127,7 +127,10 @@ class Loader:
         images, rng = np.concatenate(by_step), schedule.generator(chunk.start)
         scenes = schedule.scenes.take(images)
         block, found = self._candidates(images, scenes, training=True)
-        matches = Matches.identity(scenes) if self.settings.task.gives_boxes else Matches.of_detections(scenes, found)
+        if self.settings.task.gives_boxes:
+            matches = Matches.identity(scenes)
+        else:
+            matches = Matches.of_detections(scenes, found, as_annotated=np.arange(len(images)) % len(self.readers) > 0)
         drawn, pair_of = one_relation_a_pair(scenes, rng)
         predicates = schedule.targets(images, scenes.relations[:, 2], rng)
         sampled, related, weights = sample_pairs(found, matches, scenes.relation_pairs[drawn], self.settings, rng)

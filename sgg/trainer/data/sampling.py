@@ -30,12 +30,18 @@ class Matches(NamedTuple):
         return cls(scenes.labels, np.ones(count, np.int64), np.arange(count), np.ones(count))
 
     @classmethod
-    def of_detections(cls, scenes: Scenes, found: Candidates) -> "Matches":
-        """A detection takes the class of the annotated box that it overlaps most, and matches boxes of that class."""
+    def of_detections(cls, scenes: Scenes, found: Candidates, as_annotated: np.ndarray | None = None) -> "Matches":
+        """A detection takes the class of the annotated box that it overlaps most, and matches boxes of that class.
+
+        In the images of the mask `as_annotated` the candidates are the annotated boxes, and each matches itself alone.
+        """
         detection, counts = ragged.rows_of(ragged.offsets(found.counts), scenes.box_images)
         annotated = ragged.owners(counts)
         overlap = boxes.iou(found.boxes[detection].astype(np.float64), scenes.boxes[annotated].astype(np.float64))
         near = overlap >= boxes.MATCH_IOU
+        if as_annotated is not None:
+            itself = ragged.positions(counts) == ragged.positions(scenes.box_counts)[annotated]
+            near = np.where(as_annotated[scenes.box_images[annotated]], itself, near)
         detection, annotated, overlap = detection[near], annotated[near], overlap[near]
         best = ragged.shuffled_ranks(detection, 1 - overlap) == 0
         labels = np.zeros(len(found.boxes), np.int64)

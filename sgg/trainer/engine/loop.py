@@ -3,7 +3,7 @@
 import io
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from pickle import UnpicklingError
@@ -41,9 +41,9 @@ class History:
 
 def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -> tuple[System, History]:
     """The model of the best epoch. Training resumes from `checkpoint` if that is this job's."""
+    system = job.build_system().to(device)  # first, since it reads features on the host
     if job.schedule.epochs > 1:  # otherwise no image is read twice
         job.loader.hold(job.images, device, feature_budget(device, job.workspace.settings.memory))
-    system = job.build_system().to(device)
     with threads(useful_threads(job, system)):
         return _fit(job, system, checkpoint, quiet)
 
@@ -57,7 +57,7 @@ def useful_threads(job: Job, system: System) -> int:
         for layer in (own for own in system.modules() if isinstance(own, nn.Linear)):
             count = partial(lambda weight, _, inputs: products.append(inputs[0].numel() * len(weight)), layer.weight)
             stack.enter_context(layer.register_forward_pre_hook(count))
-        system.model(job.loader.training_batch(job.schedule, 0))
+        system.model(replace(job.loader.training_batch(job.schedule, 0), targets=None))
     return min(max(sum(products) // _PRODUCTS_A_THREAD, 1), torch.get_num_threads())
 
 

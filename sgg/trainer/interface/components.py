@@ -143,6 +143,9 @@ class Head(Component):
 class Module(Component):
     """An addition to any learned head. Override the hooks that it needs; they are in the order of their calls."""
 
+    background: ClassVar[float] = 1.0
+    """As a head's. `train.background` defaults to the largest among them."""
+
     def before_step(self, step: int, probe: Callable[[np.ndarray], Tensor]) -> None:
         """`probe` gives the head's current vectors for [pairs, 3] of image, subject and object."""
 

@@ -138,6 +138,6 @@ def _plus(logits: Tensor, term: Tensor | None) -> Tensor:
 def _classifier(setup: Setup) -> nn.Module:
     """It starts at the predicates' frequencies. A head that must learn those first does so by saturating its units."""
     linear, counts = Linear(setup.pair_width, setup.predicates), torch.tensor(setup.priors.predicate_counts) + 1
-    nn.init.normal_(linear.weight, std=0.1 / math.sqrt(setup.pair_width))
+    nn.init.normal_(linear.weight, std=1 / math.sqrt(setup.pair_width))
     linear.bias.data[:] = 0 if setup.train.frequency_bias else (counts / counts.sum()).log()
     return linear

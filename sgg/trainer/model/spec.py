@@ -67,8 +67,11 @@ class Spec:
                 found.append(ComponentSpec(name, kind, kind.complete(settings, train), source))
             return found
 
-        [head], [loss] = choose("head", [train.head], Head), choose("loss", [train.loss], Loss)
-        spec = cls(train, head, choose("modules", train.modules, Module), choose("debias", train.debias, Debias), loss)
+        [head], debias = choose("head", [train.head], Head), choose("debias", train.debias, Debias)
+        # A weight is the drawn predicate's, so it must scale that one's loss. Over the draws, the two losses are equal.
+        weighs = train.loss == "multi-label" and any(own.overrides("pair_weights") for own in debias)
+        [loss] = choose("loss", ["cross-entropy" if weighs else train.loss], Loss)
+        spec = cls(train, head, choose("modules", train.modules, Module), debias, loss)
         spec._check_combination()
         return spec._in_one_spelling()
 
@@ -76,11 +79,12 @@ class Spec:
         values = self.train.model_dump(exclude=set(self.train.sections))
         values |= {own.key: section for own in self.components if (section := own.settings.model_dump())}
         values |= {"modules": [own.name for own in self.modules], "debias": [own.name for own in self.debias]}
+        values["loss"] = self.loss.name
         values["frequency_bias"] |= not self.head.type.learned  # it has nothing else to predict from
         wanted = self.train.context_loss or any(own.type.needs_context_loss for own in self.debias)
         values["context_loss"] = wanted and values["frequency_bias"] and self.head.type.learned
         if values["background"] is None:
-            values["background"] = self.head.type.background
+            values["background"] = max([self.head.type.background, *(own.type.background for own in self.modules)])
         return replace(self, train=TrainSettings.model_validate(values))
 
     @property
@@ -141,6 +145,8 @@ def refuse_idle(train: TrainSettings, keys: Iterable[str]) -> None:
         group, section, *_ = f"{key}.".split(".")
         if key == "train.frequency_bias" and not (train.frequency_bias or HEADS.get(train.head, Head).learned):
             raise UserError(f"the head {train.head} predicts nothing without train.frequency_bias")
+        if key == "train.context_loss" and train.context_loss and not train.frequency_bias:
+            raise UserError("train.context_loss has no effect without train.frequency_bias")
         if key == "train.loss" and not HEADS.get(train.head, Head).learned:
             raise UserError(f"the head {train.head} learns no predicates, so train.loss would have no effect")
         if group == "train" and section in BUILT_IN and section not in used:

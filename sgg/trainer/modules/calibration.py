@@ -22,6 +22,7 @@ class Calibration(Module):
         """Whether confidence in the background counts; it is near 1 for most pairs."""
 
     allows_padding = True
+    background = 1 / 3
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)

@@ -24,6 +24,7 @@ class ExperienceEstimation(Module):
         """null follows train.width; the paper's code has 1024."""
 
     allows_padding = True
+    background = 1 / 3
 
     @classmethod
     def complete(cls, settings: Settings, train: TrainSettings) -> Settings:

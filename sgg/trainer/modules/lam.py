@@ -28,6 +28,7 @@ class LanguageAttention(Module):
 
     needs_photos = True
     allows_padding = True
+    background = 1 / 3
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)

@@ -22,6 +22,7 @@ class LanguageContext(Module):
         """Encoder layers."""
 
     allows_padding = True
+    background = 1 / 3
 
     @classmethod
     def complete(cls, settings: Settings, train: TrainSettings) -> Settings:

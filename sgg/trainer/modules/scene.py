@@ -22,6 +22,7 @@ class SceneInteraction(Module):
 
     needs_photos = True
     allows_padding = True
+    background = 1 / 3
     class_weights: Tensor
 
     def __init__(self, settings: Settings, setup: Setup) -> None:

@@ -1,0 +1,18 @@
+title: Heads and debiasing methods on VRD
+variants:
+  - {name: mlp}
+  - {name: product, set: {train.head: product}}
+  - {name: grcnn, set: {train.head: grcnn}}
+  - {name: motifs, set: {train.head: motifs}}
+  - {name: transformer, set: {train.head: transformer}}
+  - {name: imp, set: {train.head: imp}}
+  - {name: bgnn, set: {train.head: bgnn}}
+  - {name: freq, set: {train.head: freq}}
+  - {name: logit-adjust, set: {train.debias: [logit-adjust]}}
+  - {name: bls, set: {train.debias: [bls]}}
+  - {name: reweight, set: {train.debias: [reweight]}}
+  - {name: tde, set: {train.debias: [tde]}}
+  - {name: tde keeping priors, set: {train.debias: [tde], train.tde.keep_priors: true}}
+  - {name: bias, set: {train.frequency_bias: true}}
+  - {name: bias and tde, set: {train.frequency_bias: true, train.debias: [tde]}}
+seeds: 2
