@@ -8,6 +8,7 @@ from typing import Any
 from sgg.errors import UserError
 from sgg.structures.task import Task
 from sgg.studies.study import Study, Variant
+from sgg.trainer.heads import HEADS
 from sgg.trainer.modules import MODULES
 from sgg.workspace import Workspace
 
@@ -59,7 +60,7 @@ class _Table:
         values: dict[str, Any] = {"train.head": head, "train.modules": kept, "train.debias": list(debias)}
         if "eem" in kept and "train.eem.mu" not in self.workspace.overrides:
             values["train.eem.mu"] = 0.3 if debias else 0.7  # as in the paper
-        if self.name.startswith(("landmark", "long-tail")):
+        if self.name.startswith(("landmark", "long-tail")) and HEADS[head].learned:
             values |= {key: value for key, value in _AS_IN_PAPERS.items() if key not in self.workspace.overrides}
         values |= settings or {}
         self.variants.setdefault(name, Variant(name=name, set=values, baseline=against or name))
