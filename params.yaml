@@ -27,11 +27,13 @@ data:
 
 # Stage 1, `sgg extract`. With neither a detector nor a backbone, no photo is read.
 extract:
-  # Supplies boxes and class scores: detectron2:CONFIG, hf:NAME, maskrcnn:FILE or null.
+  # Supplies boxes: detectron2:CONFIG, hf:NAME, maskrcnn:FILE, coco:FILE, scenes:FILE, module:Class or null.
   detector: null
-  # The weight file of a detectron2: detector.
+  # The weight file of a detectron2: detector, or of your own network.
   weights: null
-  # Supplies features: hf:NAME, or null for the detector's own.
+  # The detector's class names in its own order, where it has none.
+  classes: []
+  # Supplies features: hf:NAME, maps:FOLDER, module:Class, or null for the detector's own.
   backbone: hf:facebook/dinov2-small
   # [annotated] serves PredCls and SGCls; add detected for SGDet.
   boxes: [annotated]
@@ -87,6 +89,8 @@ train:
   frequency_bias: false
   # With that bias, also train the logits before it. false is as in the papers, where only tde has this loss.
   context_loss: true
+  # A finished run, by its name or its folder, whose weights training starts from.
+  init: null
   # Outside PredCls, object labels are learned here or kept from the detector.
   labels: learned
   # The width of object and pair vectors.

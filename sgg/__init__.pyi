@@ -5,6 +5,9 @@ from .evaluation.score import score as score
 from .inspection import inspect as inspect
 from .pipeline.extract import extract as extract
 from .pipeline.fit.fit_detector import fit_detector as fit_detector
+from .pipeline.networks.custom import Backbone as Backbone
+from .pipeline.networks.custom import Detector as Detector
+from .prediction.export import export as export
 from .prediction.files import predict_photos as predict_photos
 from .prediction.predictor import Predictor as Predictor
 from .scaffold.init import init as init
@@ -18,6 +21,7 @@ from .structures.scenes import Scenes as Scenes
 from .structures.scenes import Vocabulary as Vocabulary
 from .structures.task import Task as Task
 from .studies.ablate import ablate as ablate
+from .trainer.dataset import CachedDataset as CachedDataset
 from .trainer.evaluate import evaluate as evaluate
 from .trainer.interface.components import Debias as Debias
 from .trainer.interface.components import Head as Head

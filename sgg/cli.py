@@ -222,16 +222,32 @@ def predict(
     draw: Annotated[bool, Option(help="Make the drawings.")] = True,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
     code: Code = None,
+    detections: Annotated[int | None, Option(min=1, help="The most detections that a photo keeps.")] = None,
+    given: Annotated[bool, Option("--given", help="Use a scenes file's boxes and labels in any task.")] = False,
 ) -> None:
     """Turn photos into scene graphs and drawings. Needs no workspace."""
     from sgg.prediction.files import predict_photos
     from sgg.prediction.predictor import Predictor
 
-    predictor = Predictor(run, weights, backbone, code or (), device)
-    written, failures = predict_photos(predictor, photos, out, top, min_score, images, compare, draw)
+    predictor = Predictor(run, weights, backbone, code or (), device, detections)
+    written, failures = predict_photos(predictor, photos, out, top, min_score, images, compare, draw, given)
     print(f"Wrote {written:,} graphs to {out / 'graphs.jsonl'}")
     if failures:
         raise UserError(f"{len(failures):,} of {written + len(failures):,} photos failed; they are named above")
+
+
+@app.command()
+def export(
+    run: Annotated[Path, Argument(metavar="RUN_DIR")],
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    backbone: Annotated[Path | None, Option(help="Where the backbone's folder is now.")] = None,
+    code: Code = None,
+) -> None:
+    """Write a run's backbone and relation model as one ONNX graph. Needs no workspace."""
+    from sgg.prediction.export import export
+    from sgg.prediction.predictor import Predictor
+
+    print(f"Wrote {export(Predictor(run, backbone=backbone, code=code or (), device='cpu'), out)}")
 
 
 @app.command()

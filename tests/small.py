@@ -34,7 +34,7 @@ def scenes():
 
 def build(folder, own_scenes=None, settings=None, shape=SHAPE, paint=None):
     workspace = make_workspace(folder, own_scenes or scenes(), SETTINGS | (settings or {}), dimensions=20)
-    if workspace.settings.extract.reads_images:
+    if workspace.settings.extract.has_cache:
         write_cache(workspace, shape, paint)
     compute_stats(workspace)
     return workspace

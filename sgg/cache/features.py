@@ -1,11 +1,13 @@
 """What the cache holds for one set of boxes in one image."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from sgg.structures.scenes import Vocabulary, normal_name
+from sgg.errors import UserError
+from sgg.structures.scenes import BACKGROUND, Vocabulary, normal_name
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -25,9 +27,23 @@ class FeatureShape(BaseModel):
     classes: tuple[str, ...] | None = None
     """The name of each logit, background included, where the detector says."""
 
+    @classmethod
+    def pooled(cls, channels: int, grid: int, classes: tuple[str, ...] | None = None) -> "FeatureShape":
+        """Of a network whose ROI features are pooled from its map, as unions are."""
+        return cls(roi=grid**2 * channels, channels=channels, grid=grid, logits=len(classes or ()), classes=classes)
+
     @property
     def union(self) -> int:
         return self.grid * self.grid * self.channels
+
+    def named(self, classes: Sequence[str | None]) -> "FeatureShape":
+        """With the names of `extract.classes` for the detector's logits."""
+        if len(classes) != self.logits - 1:
+            raise UserError(
+                f"extract.classes has {len(classes):,} names, but the detector has {self.logits - 1:,} classes "
+                "besides the background"
+            )
+        return self.model_copy(update={"classes": (BACKGROUND, *(normal_name(name or "-") for name in classes))})
 
     def by_name(self, vocabulary: Vocabulary) -> np.ndarray:
         """[logits]: the class that each is named as, or 0. Unnamed logits count as ours only if there are as many."""

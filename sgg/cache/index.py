@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,6 +75,8 @@ def _note(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> Location:
     scenes, settings = prepared.scenes, workspace.settings.extract
     facts = [scenes.names, scenes.sizes, scenes.box_offsets, scenes.boxes, prepared.upright]
     facts.append(settings.model_dump(include=SOURCE_SETTINGS | FEATURE_SETTINGS))
+    if settings.ready_detections:
+        facts.append(settings.classes)
     if kind == "detected":
         facts += [settings.model_dump(include=DETECTION_SETTINGS), scenes.splits == SPLITS.index("train")]
     return Location((workspace.folder / "data" / "indexes" / f"{kind}-{digest(*facts)[:16]}").as_posix())
@@ -82,8 +84,17 @@ def _note(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> Location:
 
 def load_index(workspace: Workspace, prepared: Prepared, kind: BoxKind = "annotated") -> Index | None:
     """The index for the workspace's boxes and settings; None in the mode with no images."""
-    if not workspace.settings.extract.reads_images:
+    settings = workspace.settings.extract
+    if not settings.has_cache:
         return None
+    index = _noted_index(workspace, prepared, kind)
+    if not settings.classes or settings.ready_detections:
+        return index
+    # Names change no feature, so they are no part of the store.
+    return replace(index, info=index.info.model_copy(update={"shape": index.info.shape.named(settings.classes)}))
+
+
+def _noted_index(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> Index:
     note = _note(workspace, prepared, kind)
     if (name := note.read()) is not None:
         return open_index(workspace, name.decode(errors="replace"))

@@ -52,8 +52,12 @@ class Store:
     location: Location
 
     @classmethod
-    def named_by(cls, cache: Location, weights: str, settings: ExtractSettings) -> "Store":
-        return cls(cache / "stores" / digest(weights, settings.model_dump(include=FEATURE_SETTINGS))[:16])
+    def named_by(
+        cls, cache: Location, weights: str, settings: ExtractSettings, ready: FeatureShape | None = None
+    ) -> "Store":
+        """`ready` has the classes of ready detections and the channels of ready maps, which no weights decide."""
+        facts = [weights, settings.model_dump(include=FEATURE_SETTINGS), *([ready.model_dump()] if ready else [])]
+        return cls(cache / "stores" / digest(*facts)[:16])
 
     @classmethod
     def all_in(cls, cache: Location) -> list["Store"]:

@@ -9,8 +9,10 @@ from PIL import Image
 from sgg.drawing.panels import Actor, Edge, paint_graph, paint_image
 from sgg.drawing.style import finish, heading, join, short
 from sgg.structures.boxes import matching_iou
-from sgg.structures.records import Record
+from sgg.structures.records import Record, RelationRecord
 
+BELIEVED = 0.01
+"""The score under which a predicted triple is left out."""
 MAX_TRIPLES = 60
 """Of a longer record only the first are drawn, and the caption says so."""
 _COLOURS = (
@@ -19,14 +21,17 @@ _COLOURS = (
 )
 
 
-def draw_graph(image: Image.Image, record: Record, title: str | None = None) -> Image.Image:
+def draw_graph(image: Image.Image, record: Record, title: str | None = None, least: float = BELIEVED) -> Image.Image:
     """The image beside the record's graph. Only objects that take part in a relation are drawn."""
+    record, note = _drawn(record, least)
     [actors] = _cast([record])
     body = join([paint_image(image, record, actors), paint_graph(actors, _edges(record, None))], axis=0, centred=True)
-    return finish(join([*heading(title, _left_out(record)), body], axis=1))
+    return finish(join([*heading(title, note), body], axis=1))
 
 
-def draw_comparison(image: Image.Image, panels: dict[str, Record], truth: Record | None = None) -> Image.Image:
+def draw_comparison(
+    image: Image.Image, panels: dict[str, Record], truth: Record | None = None, least: float = BELIEVED
+) -> Image.Image:
     """A column for each titled record, in which an object keeps its name and colour.
 
     With `truth`, the triples that hit are marked, and the annotation comes first unless it is one of the panels.
@@ -34,14 +39,15 @@ def draw_comparison(image: Image.Image, panels: dict[str, Record], truth: Record
     titled = list(panels.items())
     if truth is not None and not any(record is truth for record in panels.values()):
         titled.insert(0, ("Annotation", truth))
-    columns = []
-    for (title, record), actors in zip(titled, _cast([record for _, record in titled]), strict=True):
-        hits = None if truth is None or record is truth else _hits(record, truth)
+    columns, drawn = [], [_drawn(record, least) for _, record in titled]
+    casts = _cast([record for record, _ in drawn])
+    for (title, whole), (record, left_out), actors in zip(titled, drawn, casts, strict=True):
+        hits = None if truth is None or whole is truth else _hits(record, truth)
         note = f"{len(record.get('relations', []))} triples"
         if hits is not None:
             note = f"✓ hits {hits.any(axis=0).sum()} of {hits.shape[1]} annotated triples"
         parts = [paint_image(image, record, actors), paint_graph(actors, _edges(record, hits))]
-        columns.append(join([*heading(title, f"{note}  {_left_out(record)}"), *parts], axis=1))
+        columns.append(join([*heading(title, f"{note}  {left_out}"), *parts], axis=1))
     return finish(join(columns, axis=0))
 
 
@@ -49,9 +55,18 @@ def _triples(record: Record) -> list[tuple[int, int, str]]:
     return [(item["subject"], item["object"], item["predicate"]) for item in record.get("relations", [])]
 
 
-def _left_out(record: Record) -> str:
-    count = len(_triples(record))
-    return f"The first {MAX_TRIPLES} of {count:,} triples are drawn" if count > MAX_TRIPLES else ""
+def _score(record: Record, relation: RelationRecord) -> float:
+    subject, object_ = record["objects"][relation["subject"]], record["objects"][relation["object"]]
+    return subject.get("score", 1) * relation.get("score", 1) * object_.get("score", 1)
+
+
+def _drawn(record: Record, least: float) -> tuple[Record, str]:
+    """Without the triples that score less, and a note of what is not drawn."""
+    relations = record.get("relations", [])
+    kept = [relation for relation in relations if _score(record, relation) >= least]
+    notes = [f"{len(relations) - len(kept):,} under {least:g} left out"] * (len(kept) < len(relations))
+    notes += [f"The first {MAX_TRIPLES} of {len(kept):,} triples are drawn"] * (len(kept) > MAX_TRIPLES)
+    return {**record, "relations": kept}, "  ".join(notes)
 
 
 def _overlaps(first: Record, second: Record) -> np.ndarray:
@@ -69,9 +84,14 @@ def _hits(record: Record, truth: Record) -> np.ndarray:
 
 def _edges(record: Record, hits: np.ndarray | None) -> list[Edge]:
     edges = []
-    for row, (subject, target, predicate) in enumerate(_triples(record)[:MAX_TRIPLES]):
+    for row, item in enumerate(record.get("relations", [])[:MAX_TRIPLES]):
         hit = None if hits is None else bool(hits[row].any())
-        edges.append(Edge(subject, target, ("✓ " if hit else "") + short(predicate), hit))
+        text = (
+            ("✓ " if hit else "")
+            + short(item["predicate"])
+            + (f" {_score(record, item):.2f}" if "score" in item else "")
+        )
+        edges.append(Edge(item["subject"], item["object"], text, hit))
     return list(dict.fromkeys(edges))  # annotations often repeat a triple
 
 

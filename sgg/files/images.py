@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -73,6 +74,29 @@ def load_image(path: Path, upright: bool = True, size: tuple[int, int] | None = 
         fix = f"set data.exif={'ignore' if upright else 'apply'}" if swapped else "correct the size or the photo"
         raise UserError(f"{path} is {pixels.width} x {pixels.height}, but annotated as {size[0]} x {size[1]}; {fix}")
     return pixels
+
+
+def to_image(values: Any, name: str) -> Image.Image:
+    """From a PIL image, an array of [height, width, channels] or a tensor of [channels, height, width], in RGB."""
+    if isinstance(values, Image.Image):
+        return values if values.mode == "RGB" else _rgb(values)
+    layout, array = "[height, width, 3]", values
+    if hasattr(values, "detach"):
+        tensor = values.detach().cpu()
+        tensor = tensor.float() if tensor.is_floating_point() else tensor
+        layout, array = "[3, height, width]", (tensor.movedim(0, 2) if tensor.ndim == 3 else tensor).numpy()
+    if not isinstance(array, np.ndarray):
+        raise UserError(f"{name} is a {type(values).__name__}; give a path, a PIL image, an array or a tensor")
+    if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
+        raise UserError(f"{name} has the shape {list(values.shape)}; give {layout} in RGB, or a list of images")
+    if array.shape[0] * array.shape[1] > MAX_PIXELS:
+        raise UserError(f"{name} has more than the limit of {MAX_PIXELS:,} pixels; scale it down")
+    if array.dtype != np.uint8:
+        if array.dtype.kind != "f" or not 0 <= array.min() <= array.max() <= 1:
+            found = f"{array.dtype} from {array.min():g} to {array.max():g}"
+            raise UserError(f"{name} has {found}; give uint8, or floats from 0 to 1")
+        array = (255 * array + 0.5).astype(np.uint8)
+    return to_image(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), name)
 
 
 def _rgb(image: Image.Image) -> Image.Image:

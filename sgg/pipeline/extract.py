@@ -8,13 +8,14 @@ from functools import partial
 import numpy as np
 from rich.filesize import decimal
 
-from sgg.cache.index import Index, keys_of
+from sgg.cache.index import Index, keys_of, load_index
 from sgg.cache.location import Location
 from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Scan, Store, StoreInfo
 from sgg.console import progress, say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, write_json
+from sgg.files.fingerprints import DIGESTS, digest
 from sgg.pipeline import plan
 from sgg.pipeline.networks.weights import fingerprint, locate
 from sgg.runtime.cluster import connect, gpus_in_use
@@ -41,28 +42,36 @@ class Extraction:
 def extract(workspace: Workspace) -> Extraction:
     prepared, settings = load_prepared(workspace), workspace.settings.extract
     summary = workspace.folder / "cache" / "index.json"
-    if not settings.reads_images:
+    if not settings.has_cache:
         write_json(summary, {"format": FORMAT, "store": None})
         return Extraction(None)
 
+    # A worker gets the user's classes as they are now, and needs no copy of their files.
+    workspace = replace(workspace, sources={name: workspace.source(name) for name in settings.own_networks})
     extraction, indexes = _complete_store(workspace, prepared)
     for kind, index in indexes.items():
         index.save(workspace, prepared, kind)
-    digests = {kind: index.digest for kind, index in indexes.items()}
+    digests: dict[str, str] = {kind: index.digest for kind, index in indexes.items()}
+    if settings.classes:
+        load_index(workspace, prepared)  # it checks their number
+        digests["classes"] = digest(settings.classes)
     write_json(summary, {"format": FORMAT, "store": indexes["annotated"].store.location.name, **digests})
     return extraction
 
 
-def _keys(workspace: Workspace, prepared: Prepared) -> plan.Keys:
-    images = plan.hash_images(workspace, prepared)
-    if shared := plan.shared_images(prepared.scenes, images):
-        say(f"{len(shared):,} photos occur in two splits, such as {shared[0][0]} and {shared[0][1]}")
-    return plan.image_keys(prepared, images, workspace.settings.extract)
+def _keys(workspace: Workspace, prepared: Prepared, ready: plan.ReadyInputs) -> plan.Keys:
+    images = np.zeros(len(prepared.scenes), DIGESTS)
+    if workspace.settings.extract.reads_images:
+        images = plan.hash_images(workspace, prepared)
+        if shared := plan.shared_images(prepared.scenes, images):
+            say(f"{len(shared):,} photos occur in two splits, such as {shared[0][0]} and {shared[0][1]}")
+    return plan.image_keys(prepared, ready.added_to(images, workspace), workspace.settings.extract)
 
 
 def _complete_store(workspace: Workspace, prepared: Prepared) -> tuple[Extraction, dict[BoxKind, Index]]:
-    weights, keys = fingerprint(workspace), _keys(workspace, prepared)
-    store = Store.named_by(Location.of_cache(workspace), weights, workspace.settings.extract)
+    ready = plan.ReadyInputs.of(workspace, prepared.scenes)
+    weights, keys = fingerprint(workspace), _keys(workspace, prepared, ready)
+    store = Store.named_by(Location.of_cache(workspace), weights, workspace.settings.extract, ready.shape)
     info, scan, computed = store.info(), store.scan(workspace.memos), 0
     if info is None or scan.damaged or np.any(list(plan.pending(keys, keys_of(scan.parts)).values())):
         with exclusive(store.location.local or workspace.memos / store.location.name):
@@ -73,7 +82,7 @@ def _complete_store(workspace: Workspace, prepared: Prepared) -> tuple[Extractio
             wanted = plan.pending(keys, keys_of(scan.parts))
             computed = int(np.any(list(wanted.values()), axis=0).sum())
             del scan  # it holds every key of the store
-            info, written = _compute(workspace, prepared, weights, store, keys, wanted)
+            info, written = _compute(workspace, prepared, weights, store, keys, wanted, ready)
             scan = store.scan(workspace.memos, trusted=written)
             _remove_unfinished(scan)
             for part in scan.damaged:
@@ -96,16 +105,26 @@ def _compute(
     store: Store,
     keys: plan.Keys,
     wanted: dict[BoxKind, np.ndarray],
+    ready: plan.ReadyInputs,
 ) -> tuple[StoreInfo, set[str]]:
     """Write the wanted entries as new parts, and return their names."""
     from sgg.pipeline import worker
+    from sgg.pipeline.networks.interface import Ready
 
     scenes, settings = prepared.scenes, workspace.settings.extract
 
     def task(images: np.ndarray) -> worker.PartTask:
         entries = [{kind: keys[kind][i].decode() for kind in keys if wanted[kind][i]} for i in images.tolist()]
         return worker.PartTask(
-            workspace, weights, store.parts, prepared.image_folder, prepared.upright, scenes.take(images), entries
+            workspace,
+            weights,
+            store.parts,
+            prepared.image_folder,
+            prepared.upright,
+            scenes.take(images),
+            entries,
+            ready.shape,
+            [Ready(*ready.of_image(i)) for i in images.tolist()],
         )
 
     with ExitStack() as stack:
@@ -116,7 +135,7 @@ def _compute(
             first = replace(first, keys=[{"annotated": ""}] * len(first.keys))
             [(shape, precision)] = cluster.map_on_devices(worker.probe, [first])
             recorded = settings.model_dump(include=FEATURE_SETTINGS)
-            config = locate(settings, workspace.weights_home).detector_config()
+            config = locate(settings, workspace.weights_home, workspace.sources).detector_config()
             info = StoreInfo(
                 weights=weights, settings=recorded, shape=shape, precision=precision, detector_config=config
             )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from sgg.cache.store import DETECTION_SETTINGS
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError
 from sgg.files.fingerprints import DIGESTS, digest, find
-from sgg.settings.sections import ExtractSettings
+from sgg.pipeline.detections import Detected, read_detections
+from sgg.pipeline.networks.maps import find_map, map_channels
+from sgg.settings.sections import ExtractSettings, network_kind
 from sgg.structures import boxes
 from sgg.structures.scenes import SPLITS, Scenes
 from sgg.structures.task import BoxKind
@@ -49,6 +52,46 @@ def hash_images(workspace: Workspace, prepared: Prepared) -> np.ndarray:
             f"{prepared.scenes[missing[0]].name}; correct data.images, or set data.partial=true to use the rest"
         )
     return digests
+
+
+@dataclass(frozen=True)
+class ReadyInputs:
+    """The detections and the feature maps that were computed elsewhere, where the settings name any."""
+
+    shape: FeatureShape | None
+    detections: Detected | None
+    maps: list[Path] | None
+    """[images]."""
+
+    @classmethod
+    def of(cls, workspace: Workspace, scenes: Scenes) -> "ReadyInputs":
+        settings, detections, maps = workspace.settings.extract, None, None
+        if settings.detector and settings.ready_detections:
+            kind, _, name = settings.detector.partition(":")
+            detections = read_detections(kind, workspace.input(name), settings.classes, scenes)
+        if settings.backbone and network_kind(settings.backbone) == "maps":
+            folder, owners = workspace.input(settings.backbone.partition(":")[2]), dict[Path, bytes]()
+            maps = [find_map(folder, name.decode()) for name in scenes.names.tolist()]
+            for path, name in zip(maps, scenes.names.tolist(), strict=True):
+                if owners.setdefault(path, name) != name:
+                    both = f"{owners[path].decode()} and {name.decode()}"
+                    raise UserError(f"{path} would serve both {both}; name the maps by the images' whole paths")
+        if not (detections or maps):
+            return cls(None, None, None)
+        channels = map_channels(maps[0], tuple(scenes.sizes[0])) if maps else 0
+        return cls(FeatureShape.pooled(channels, settings.grid, detections and detections.classes), detections, maps)
+
+    def of_image(self, image: int) -> tuple[np.ndarray | None, Path | None]:
+        return self.detections[image] if self.detections else None, self.maps[image] if self.maps else None
+
+    def added_to(self, contents: np.ndarray, workspace: Workspace) -> np.ndarray:
+        """Each image's digest, with that of its own detections and map: an edit then redoes no other image."""
+        if self.detections:
+            contents = np.array([digest(own, self.detections[i]) for i, own in enumerate(contents.tolist())], DIGESTS)
+        if self.maps:
+            files = workspace.file_digests(f"maps {workspace.settings.extract.backbone}", self.maps)
+            contents = np.array(list(map(digest, contents.tolist(), files.tolist())), DIGESTS)
+        return contents
 
 
 def shared_images(scenes: Scenes, contents: np.ndarray) -> list[tuple[str, str]]:

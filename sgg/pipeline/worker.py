@@ -10,6 +10,7 @@ from sgg.cache.location import Location
 from sgg.cache.parts import write_part
 from sgg.errors import UserError
 from sgg.pipeline.features.extractor import Extractor, Request
+from sgg.pipeline.networks.interface import Ready
 from sgg.pipeline.networks.weights import fingerprint
 from sgg.runtime.devices import pick_device
 from sgg.structures.scenes import SPLITS, Scenes
@@ -28,6 +29,8 @@ class PartTask:
     scenes: Scenes
     keys: list[dict[BoxKind, str]]
     """For each of those scenes, the entries to compute."""
+    ready_shape: FeatureShape | None
+    ready: list[Ready]
     precision: Precision = "float32"
 
     def requests(self) -> list[Request]:
@@ -41,6 +44,7 @@ class PartTask:
                 annotated="annotated" in keys,
                 detected="detected" in keys,
                 training=guided and SPLITS[self.scenes.splits[image]] == "train",
+                ready=self.ready[image],
             )
             for image, keys in enumerate(self.keys)
             for scene in [self.scenes[image]]
@@ -57,7 +61,8 @@ _loaded: dict[tuple[str, str, str, str], Extractor] = {}
 
 
 def _identity(task: PartTask, device: str, precision: str) -> tuple[str, str, str, str]:
-    return task.weights, task.workspace.settings.model_dump_json(include={"extract", "fast_paths"}), device, precision
+    settings = task.workspace.settings.model_dump_json(include={"extract", "fast_paths"})
+    return task.weights, f"{settings} {task.ready_shape}", device, precision
 
 
 def _extractor(task: PartTask, device: str) -> Extractor:
@@ -67,7 +72,15 @@ def _extractor(task: PartTask, device: str) -> Extractor:
         if fingerprint(task.workspace) != task.weights:
             raise UserError("a Dask worker has other weights than this machine; give every worker the same files")
         settings, home = task.workspace.settings, task.workspace.weights_home
-        _loaded[identity] = Extractor(settings.extract, home, pick_device(device), task.precision, settings.fast_paths)
+        _loaded[identity] = Extractor(
+            settings.extract,
+            home,
+            pick_device(device),
+            task.precision,
+            settings.fast_paths,
+            task.workspace.sources,
+            task.ready_shape,
+        )
     return _loaded[identity]
 
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from PIL import Image
 
 from sgg.console import progress, say
-from sgg.drawing.graphs import draw_comparison, draw_graph
+from sgg.drawing.graphs import BELIEVED, draw_comparison, draw_graph
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replacing
 from sgg.files.images import SUFFIXES, load_image
+from sgg.prediction.objects import Objects
 from sgg.prediction.predictor import ImageInput, Predictor
 from sgg.structures.records import Record, read_records, write_records
 
@@ -28,8 +29,12 @@ def predict_photos(
     images: str | Path | None = None,
     compare: bool = False,
     draw: bool = True,
+    given: bool = False,
 ) -> tuple[int, list[str]]:
-    """How many graphs were written, and why the other images have none. `predictor` may be a run's folder."""
+    """How many graphs were written, and why the other images have none.
+
+    `predictor` may be a run's folder. With `given`, a scenes file's objects are used in any task.
+    """
     model = predictor if isinstance(predictor, Predictor) else Predictor(predictor)
     graphs = Path(out) / "graphs.jsonl"
     if any(Path(path).resolve() == graphs.resolve() for path in photos):
@@ -37,6 +42,12 @@ def predict_photos(
     found = [image for path in photos for image in _find(Path(path), Path(images) if images else None)]
     if compare and any(image.scene is None for image in found):
         raise UserError("--compare draws a prediction against its annotation, so it needs a scenes file")
+    if given:
+        if any(image.scene is None for image in found):
+            raise UserError("--given takes the boxes and labels of a scenes file, so it needs one")
+        found = [
+            image._replace(objects=image.scene and Objects.of_scene(image.scene, labelled=True)) for image in found
+        ]
     failures: list[str] = []
     stems: set[str] = set()
 
@@ -45,7 +56,7 @@ def predict_photos(
         stem = next(name for n in count(1) if (name := f"{stem}-{n}" if n > 1 else stem).casefold() not in stems)
         stems.add(stem.casefold())
         with replacing(graphs.parent / f"{stem}{_DRAWING}") as temporary:
-            _drawing(model, image, graph, compare).save(temporary, compress_level=1)
+            _drawing(model, image, graph, compare, min_score or BELIEVED).save(temporary, compress_level=1)
 
     def records() -> Iterator[Record]:
         with progress("Predicting", len(found), "photos") as advance:
@@ -84,11 +95,11 @@ def _find(path: Path, images: Path | None) -> list[ImageInput]:
     return found
 
 
-def _drawing(predictor: Predictor, image: ImageInput, graph: Record, compare: bool) -> Image.Image:
-    if predictor.extractor is None and not image.path.exists():  # a run from labels and boxes needs no image
+def _drawing(predictor: Predictor, image: ImageInput, graph: Record, compare: bool, least: float) -> Image.Image:
+    if not (predictor.run.info.extract.reads_images or image.path.exists()):
         pixels = Image.new("RGB", (graph["width"] or 1, graph["height"] or 1), "whitesmoke")
     else:
         pixels = load_image(image.path, predictor.upright(image))
     if compare and image.scene:
-        return draw_comparison(pixels, {"Annotation": image.scene, "Prediction": graph}, image.scene)
-    return draw_graph(pixels, graph, Path(image.name).name)
+        return draw_comparison(pixels, {"Annotation": image.scene, "Prediction": graph}, image.scene, least)
+    return draw_graph(pixels, graph, Path(image.name).name, least)

@@ -34,7 +34,7 @@ _DVC_FILES = {
 }
 _PATHS = (
     *("data.source", "data.images", "extract.weights", "extract.detector", "extract.backbone"),
-    *("detector.config", "detector.weights", "stats.words", "eval.zero_shot"),
+    *("detector.config", "detector.weights", "stats.words", "eval.zero_shot", "train.init"),
 )
 
 

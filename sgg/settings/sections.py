@@ -1,5 +1,6 @@
 """`params.yaml` as typed settings. Each attribute's docstring is its comment in that file."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, field_validator, model_validator
@@ -66,15 +67,27 @@ class DataSettings(Section):
     """The seed of those pictures."""
 
 
+_READY_DETECTIONS = ("coco", "scenes")
+DETECTOR_KINDS, BACKBONE_KINDS = ("detectron2", "hf", "maskrcnn", *_READY_DETECTIONS), ("hf", "maps")
+
+
+def network_kind(setting: str | None) -> str | None:
+    """The word before the colon, or "class" for a user's `module:Class`."""
+    kind = setting and setting.partition(":")[0]
+    return kind if kind is None or kind in DETECTOR_KINDS + BACKBONE_KINDS else "class"
+
+
 class ExtractSettings(Section):
     """Stage 1, `sgg extract`. With neither a detector nor a backbone, no photo is read."""
 
     detector: str | None = None
-    """Supplies boxes and class scores: detectron2:CONFIG, hf:NAME, maskrcnn:FILE or null."""
+    """Supplies boxes: detectron2:CONFIG, hf:NAME, maskrcnn:FILE, coco:FILE, scenes:FILE, module:Class or null."""
     weights: str | None = None
-    """The weight file of a detectron2: detector."""
+    """The weight file of a detectron2: detector, or of your own network."""
+    classes: Annotated[list[str | None], Listed] = []
+    """The detector's class names in its own order, where it has none."""
     backbone: str | None = "hf:facebook/dinov2-small"
-    """Supplies features: hf:NAME, or null for the detector's own."""
+    """Supplies features: hf:NAME, maps:FOLDER, module:Class, or null for the detector's own."""
     boxes: Annotated[list[BoxKind], Listed, Field(min_length=1)] = ["annotated"]
     """[annotated] serves PredCls and SGCls; add detected for SGDet."""
     size: Annotated[int, Field(ge=32, le=4096)] | None = None
@@ -103,11 +116,28 @@ class ExtractSettings(Section):
     """Where the stores are kept: a folder or an s3:// URL."""
 
     @property
-    def reads_images(self) -> bool:
+    def has_cache(self) -> bool:
         return bool(self.detector or self.backbone)
 
+    @property
+    def ready_detections(self) -> bool:
+        return network_kind(self.detector) in _READY_DETECTIONS
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self.backbone or (self.detector and not self.ready_detections))
+
+    @property
+    def reads_images(self) -> bool:
+        return bool({network_kind(self.detector), network_kind(self.backbone)} - {None, "maps", *_READY_DETECTIONS})
+
+    @property
+    def own_networks(self) -> list[str]:
+        """Those that are the user's classes."""
+        return [name for name in (self.detector, self.backbone) if name and network_kind(name) == "class"]
+
     def serves(self, task: Task) -> bool:
-        return (task.gives_labels or self.reads_images) and task.box_kind in self.boxes
+        return (task.gives_labels or self.has_cache) and task.box_kind in self.boxes
 
     @field_validator("boxes")
     @classmethod
@@ -117,13 +147,15 @@ class ExtractSettings(Section):
 
     @model_validator(mode="after")
     def _sources_make_sense(self) -> "ExtractSettings":
-        kind, _, name = (self.detector or "").partition(":")
-        if self.detector is not None and not (name and kind in ("detectron2", "hf", "maskrcnn")):
-            raise ValueError(f"detector is {self.detector!r}; write detectron2:CONFIG, hf:NAME, maskrcnn:FILE or null")
-        if self.backbone is not None and not (self.backbone.startswith("hf:") and self.backbone[3:]):
-            raise ValueError(f"backbone is {self.backbone!r}; write hf:NAME or null")
-        if self.weights and kind != "detectron2":
-            raise ValueError("weights has no effect without a detectron2: detector; set it to null")
+        for key, kinds in (("detector", DETECTOR_KINDS), ("backbone", BACKBONE_KINDS)):
+            value = getattr(self, key)
+            known = rf"({'|'.join(kinds)}):.+" if network_kind(value) != "class" else r"[\w.]+:\w+"
+            if value is not None and not re.fullmatch(known, value, re.S):
+                raise ValueError(f"{key} is {value!r}; write {':..., '.join(kinds)}:..., your module:Class or null")
+        if self.weights and network_kind(self.detector) != "detectron2" and not self.own_networks:
+            raise ValueError("weights has no effect without a detectron2: detector or your own class; set it to null")
+        if self.classes and not self.detector:
+            raise ValueError("classes has no effect without extract.detector")
         if "detected" in self.boxes and not self.detector:
             raise ValueError("detected boxes need extract.detector")
         return self
@@ -181,6 +213,8 @@ class TrainSettings(Section):
     """Add the log of each class pair's predicate frequencies to the logits. The freq head always does."""
     context_loss: bool = True
     """With that bias, also train the logits before it. false is as in the papers, where only tde has this loss."""
+    init: str | None = None
+    """A finished run, by its name or its folder, whose weights training starts from."""
     labels: Literal["learned", "detector"] = "learned"
     """Outside PredCls, object labels are learned here or kept from the detector."""
     width: Annotated[int, Field(ge=8, le=8192, multiple_of=8)] = 128

@@ -73,6 +73,7 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
         else (like.label_vectors, like.predicate_vectors, like.class_map)
     )
     vectors, predicate_vectors, class_map = words
+    inputs, index = inputs_of(workspace, prepared, index), index if workspace.settings.extract.has_features else None
     sample = codewords.draw_sample(scenes, settings.samples, settings.seed)
 
     def task(own: np.ndarray) -> _PartTask:
@@ -106,7 +107,7 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
     subjects, objects = marginals(triples, total.weights, classes, predicates)
     return Priors(
         scenes.vocabulary,
-        inputs_of(workspace, prepared, index),
+        inputs,
         class_counts=total.classes,
         triples=triples.astype(np.int32),
         triple_counts=total.rows,

@@ -39,7 +39,7 @@ class FrequencyPrior(nn.Module):
         wanted = (subjects * self.classes + objects)[:, None]
         rows = torch.searchsorted(self.class_pairs, wanted) + torch.arange(self.most_rows, device=wanted.device)
         own = self.triple_counts.take(rows) * (self.class_pairs.take(rows) == wanted)
-        return own.new_zeros(len(own), len(self.pseudo_counts)).scatter_add_(1, self.predicates.take(rows), own)
+        return own.new_zeros(own.shape[0], len(self.pseudo_counts)).scatter_add_(1, self.predicates.take(rows), own)
 
     def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
         """Two [pairs] of classes to [pairs, predicates] probabilities."""

@@ -102,11 +102,12 @@ def word_file_digest(workspace: Workspace) -> str | None:
 
 
 def inputs_of(workspace: Workspace, prepared: Prepared, index: Index | None) -> dict[str, Any]:
-    settings = workspace.settings.stats
+    settings, names = workspace.settings.stats, workspace.settings.extract.classes
+    values = settings.model_dump(exclude=set() if settings.class_map else {"class_map"})
     return {
         "annotations": prepared.digest,
         "features": index and index.digest,
-        "stats settings": digest(settings.model_dump(exclude=set() if settings.class_map else {"class_map"})),
+        "stats settings": digest(values | ({"extract.classes": names} if names else {})),
         "word vectors": word_file_digest(workspace),
     }
 

@@ -22,8 +22,8 @@ from sgg.studies.lookup import REMEMBERED, find_study
 from sgg.studies.plan import Plan, make_plan
 from sgg.studies.report import kept_code, write_report
 from sgg.trainer.data.loader import forget_resident
+from sgg.trainer.engine.restore import as_kept
 from sgg.trainer.runs.folder import Run
-from sgg.trainer.runs.restore import as_kept
 from sgg.workspace import Workspace
 
 _START_SECONDS, _STEP_SECONDS, _FLOPS = 5, 0.005, 1e11

@@ -52,7 +52,7 @@ class _Table:
         settings: dict[str, Any] | None = None,
     ) -> str:
         """Add a row, unless dropping modules has made it equal to an earlier one. Returns its name."""
-        images = self.workspace.settings.extract.reads_images
+        images = self.workspace.settings.extract.has_features
         kept = [module for module in modules if images or not MODULES[module].needs_photos]
         self.dropped.update(dict.fromkeys(module for module in modules if module not in kept))
         words = [head, *debias, *(["landmark"] if tuple(kept) == _LANDMARK else kept)]
@@ -164,7 +164,7 @@ def _long_tail_3(table: _Table) -> Study:
 
 def _fidelity(table: _Table) -> Study:
     settings = table.workspace.settings
-    if not settings.extract.reads_images:
+    if not settings.extract.has_features:
         raise UserError("fidelity compares caches of features; set extract.backbone or extract.detector")
     head, nothing = settings.train.head, dict.fromkeys(("extract.detector", "extract.weights", "extract.backbone"))
     baseline = table.row(head, name="2 x 2, int8", settings={"extract.grid": 2, "extract.dtype": "int8"})

@@ -16,9 +16,9 @@ from sgg.settings.sections import Protocol
 from sgg.stats.priors import Priors
 from sgg.structures.scenes import Split
 from sgg.trainer.engine.job import Job
+from sgg.trainer.engine.restore import LoadedRun
 from sgg.trainer.model.spec import Spec
 from sgg.trainer.runs.folder import CELLS, Run
-from sgg.trainer.runs.restore import LoadedRun
 from sgg.trainer.train import train_job
 from sgg.workspace import Workspace
 

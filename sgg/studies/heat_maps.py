@@ -10,8 +10,8 @@ from sgg.files.images import load_image
 from sgg.structures import boxes
 from sgg.trainer.engine.inference import evaluating
 from sgg.trainer.engine.job import Job
+from sgg.trainer.engine.restore import LoadedRun
 from sgg.trainer.interface.components import Trace
-from sgg.trainer.runs.restore import LoadedRun
 
 _GRID = 7
 

@@ -19,7 +19,7 @@ from sgg.runtime.user_code import Source, SourceRecord
 from sgg.studies import charts
 from sgg.studies.findings import Findings
 from sgg.studies.heat_maps import has_heat_maps, heat_maps
-from sgg.trainer.runs.examples import draw_examples, example_images
+from sgg.trainer.engine.examples import draw_examples, example_images
 
 _EXAMPLES = 3
 _RAREST = 10

@@ -17,9 +17,9 @@ from sgg.runtime.user_code import name_classes
 from sgg.settings.overrides import flatten, merge, validate
 from sgg.settings.sections import Protocol, TrainSettings
 from sgg.structures.scenes import Split
+from sgg.trainer.engine.restore import LoadedRun, trusted_sources
 from sgg.trainer.model.spec import Spec, refuse_idle
 from sgg.trainer.runs.folder import MAIN, Run, params_digests, portable, run_folder
-from sgg.trainer.runs.restore import LoadedRun, trusted_sources
 from sgg.workspace import Workspace
 
 
@@ -108,7 +108,7 @@ def evaluate(
 
 
 def _draw(loaded: LoadedRun, split: Split, count: int, folder: Path) -> None:
-    from sgg.trainer.runs.examples import draw_examples, example_images
+    from sgg.trainer.engine.examples import draw_examples, example_images
 
     if not len(images := example_images(loaded.prepared, split, count)):
         raise UserError(f"there is nothing to draw: {loaded.prepared.image_folder} has no photo of the {split} split")

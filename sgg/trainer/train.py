@@ -11,6 +11,7 @@ from sgg.errors import UserError
 from sgg.files.atomic import exclusive, partial_folder, publishing
 from sgg.files.tables import write_csv
 from sgg.runtime.devices import pick_device
+from sgg.structures.scenes import Vocabulary
 from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.loop import fit
@@ -33,9 +34,22 @@ def train(workspace: Workspace, name: str = MAIN, force: bool = False) -> Run:
         if folder.name != MAIN and not force and Run.exists(folder):
             raise UserError(f"{folder} holds a finished run; choose another --name, or replace it with --force")
         try:
-            return train_job(Job.of(workspace), folder, workspace.settings.device)
+            if (job := Job.of(workspace)).init:
+                say(_carried_over(job.init, job.priors.vocabulary))
+            return train_job(job, folder, workspace.settings.device)
         finally:
             forget_resident()
+
+
+def _carried_over(init: Run, ours: Vocabulary) -> str:
+    theirs = init.priors.vocabulary
+    classes, predicates = (
+        f"{len(set(own) & set(other)) - 1:,} of the {len(own) - 1:,}"
+        for own, other in ((ours.classes, theirs.classes), (ours.predicates, theirs.predicates))
+    )
+    return (
+        f"Starting from {init.folder} ({init.info.features}), which knows {classes} classes and {predicates} predicates"
+    )
 
 
 def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
@@ -45,7 +59,7 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
         leftover.unlink()
     info = RunInfo(
         fingerprint=job.fingerprint,
-        train=job.spec.train,
+        train=job.spec.train.model_copy(update={"init": job.init and job.init.folder.name}),
         extract=portable(job.workspace.settings.extract),
         store=index and index.info,
         upright=job.prepared.upright,

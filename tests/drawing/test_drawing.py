@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from sgg.drawing import graphs
 from sgg.drawing.graphs import MAX_TRIPLES, draw_comparison, draw_graph
 from sgg.files.images import load_image
 from sgg.structures.records import read_records
@@ -102,3 +103,13 @@ def test_a_comparison_marks_hits_by_label_and_box_and_keeps_names(written, among
     draw_comparison(PHOTO, ({"Annotation": truth} if among_panels else {}) | {"Method": method}, truth)
     assert [text for text in words(written) if "✓" in text] == ["✓ hits 1 of 3 annotated triples", "✓ riding"]
     assert [words(written).count(text) for text in ("Annotation", "horse", "man 1", "man 2")] == [1, 4, 4, 2]
+
+
+def test_a_drawing_shows_each_triples_score_and_leaves_out_the_unbelieved():
+    objects = [{"label": "man", "box": [0, 0, 9, 9], "score": 0.5}, {"label": "hat", "box": [2, 0, 6, 3], "score": 1}]
+    relations = [
+        {"subject": 0, "predicate": "wears", "object": 1, "score": 0.8},
+        {"subject": 1, "predicate": "eats", "object": 0, "score": 4e-7},
+    ]
+    record, note = graphs._drawn({"image": "", "objects": objects, "relations": relations}, graphs.BELIEVED)
+    assert [edge.text for edge in graphs._edges(record, None)] == ["wears 0.40"] and note == "1 under 0.01 left out"

@@ -13,9 +13,9 @@ from sgg.cache.index import load_index
 from sgg.datasets.prepared import load_prepared, save_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive
+from sgg.trainer.engine.restore import LoadedRun, load_system
 from sgg.trainer.engine.step import Stepper
 from sgg.trainer.model.spec import Spec
-from sgg.trainer.runs.restore import LoadedRun, load_system
 from tests.commands import contents, edit_params, sgg, shell
 from tests.small import SHAPE, scenes, write_cache
 

@@ -92,7 +92,11 @@ class GraphBuilder:
 
 
 def read_json(path: Path, shape: type[T]) -> T:
-    return _checked(_adapter(shape), load_json(path), str(path))
+    return checked(shape, load_json(path), str(path))
+
+
+def checked(shape: type[T], value: Any, place: str) -> T:
+    return _checked(_adapter(shape), value, place)
 
 
 def read_list(path: Path, shape: type[T]) -> Iterator[tuple[str, T]]:

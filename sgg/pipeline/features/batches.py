@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 
 from sgg.errors import UserError
 from sgg.files.images import image_size, load_image
-from sgg.pipeline.networks.interface import Size, Sizing
+from sgg.pipeline.networks.interface import NoPixels, Ready, Size, Sizing
 
 _GPU_PIXELS = 10_000_000  # in a batch: 16 images of 600 x 1000
 _GPU_IMAGES = 64
@@ -35,6 +36,9 @@ class Request(NamedTuple):
     detected: bool
     training: bool
     """Whether the annotated boxes may guide the detections."""
+    ready: Ready = Ready()
+    image: Image.Image | None = None
+    """In RGB, in place of the file."""
 
 
 class Decoded(NamedTuple):
@@ -43,7 +47,7 @@ class Decoded(NamedTuple):
     request: Request
     size: Size
     resized: list[np.ndarray]
-    """[height, width, 3] for each source."""
+    """[height, width, 3] for each network."""
 
 
 Failure = tuple[int, UserError]
@@ -69,8 +73,10 @@ def read_batches(
 
     def read(number: int) -> Decoded:
         request = requests[number]
-        image = load_image(request.path, request.upright, sizes[number])
-        return Decoded(number, request, image.size, [sizing.resize(image) for sizing in sizings])
+        image = request.image or Image.new("RGB", (1, 1))
+        if not (request.image or all(isinstance(sizing, NoPixels) for sizing in sizings)):
+            image = load_image(request.path, request.upright, sizes[number])
+        return Decoded(number, request, sizes[number], [sizing.resize(image) for sizing in sizings])
 
     pool = ThreadPoolExecutor(min(_THREADS, os.cpu_count() or 1), "decode")
     try:
@@ -86,6 +92,8 @@ def read_batches(
 
 def _capacity(inputs: Sequence[Size], device: torch.device) -> int:
     if device.type == "cpu":  # rounding depends on the batch's size, and a CPU gains little from batches
+        return 1
+    if inputs[-1] == (1, 1):  # ready maps differ in size
         return 1
     return min(max(_GPU_PIXELS // max(width * height for width, height in inputs), 1), _GPU_IMAGES)
 

@@ -1,6 +1,7 @@
 """From a batch of decoded images to their features, with one pass of each network."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -68,7 +69,7 @@ class Encoding:
     """A batch whose features a GPU may still be computing."""
 
     def __init__(self, images: list[Decoded], networks: Sequence[Network], settings: ExtractSettings) -> None:
-        """The first source gives boxes and logits, if it is a detector, and the last gives features."""
+        """The first network gives boxes and logits, if it is a detector, and the last gives features."""
         self.images = images
         self._pending: tuple[_Pending, _Pending] | None
         try:
@@ -94,7 +95,10 @@ class _Pass:
             Pixels.stack([image.resized[place] for image in images], sizes, network.sizing, self.device)
             for place, network in enumerate(networks)
         ]
-        self.views = [network(pixels) for network, pixels in zip(networks, self.inputs, strict=True)]
+        ready = [image.request.ready for image in images]
+        self.views = [
+            network(replace(pixels, ready=ready)) for network, pixels in zip(networks, self.inputs, strict=True)
+        ]
         self.detector: DetectorView | None = self.views[0] if networks[0].shape.logits else None
         self.width = networks[-1].shape.union
 
@@ -162,7 +166,7 @@ def _annotations(image: Decoded) -> np.ndarray:
 
 def _detected_set(image: Decoded, found: Detections, scale: np.ndarray, settings: ExtractSettings) -> _BoxSet:
     def in_image(boxes: Tensor) -> np.ndarray:
-        return clip(boxes.cpu().numpy() / scale.astype(np.float32), np.array(image.size, np.float32))
+        return clip(boxes.cpu().numpy() / scale.astype(np.float32), np.array(image.size, np.float32)).astype(np.float32)
 
     boxes, scores, class_boxes = in_image(found.boxes), found.scores.cpu().numpy(), NO_ROWS
     if image.request.training and settings.train_pairs:

@@ -1,28 +1,31 @@
 """Images in, features out: the networks of the extraction settings, on one device."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
-from itertools import repeat
+from itertools import product, repeat
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sgg.cache.features import Precision
+from sgg.cache.features import FeatureShape, Precision
 from sgg.cache.rows import unpack
 from sgg.console import quiet
 from sgg.errors import UserError
 from sgg.pipeline.features.batches import Decoded, Request, read_batches
 from sgg.pipeline.features.encoding import Encoding, Extracted
+from sgg.pipeline.networks.custom import CustomNetwork
 from sgg.pipeline.networks.interface import Network
 from sgg.pipeline.networks.rcnn.config import require_detectron2
+from sgg.pipeline.networks.ready import ReadyDetections, ReadyMaps
 from sgg.pipeline.networks.weights import NetworkFiles, locate
 from sgg.runtime.devices import has_bfloat16, threads, use_fast_paths
+from sgg.runtime.user_code import Source
 from sgg.settings.sections import ExtractSettings
 
 __all__ = ["Extracted", "Extractor", "Request"]
@@ -46,21 +49,32 @@ class Extractor:
         device: torch.device,
         precision: Precision = "float32",
         fast_paths: bool = True,
+        sources: Mapping[str, Source] | None = None,
+        ready: FeatureShape | None = None,
     ) -> None:
-        """A precision that the device lacks becomes float32, which it was chosen to agree with."""
+        """A precision that the device lacks becomes float32, which it was chosen to agree with.
+
+        `ready` has the classes of ready detections, and the channels of ready maps.
+        """
         self.settings, self.device, self._fast_paths = settings, device, fast_paths
-        files = locate(settings, home)
+        files = locate(settings, home, sources)
         with quiet():
-            self._exact = [
-                _load(network, network is files.detector, settings).eval().requires_grad_(False).to(device)
+            self.exact = [
+                _load(network, network is files.detector, settings, ready).eval().requires_grad_(False).to(device)
                 for network in (files.detector, files.backbone)
                 if network
             ]
-        for network in self._exact:
+        for network in self.exact:
             use_fast_paths(network, fast_paths)
-        scores = self._exact[0].shape.model_dump(include={"logits", "class_boxes", "classes"})
-        self.shape = self._exact[-1].shape.model_copy(update=scores)
+        scores = self.exact[0].shape.model_dump(include={"logits", "class_boxes", "classes"})
+        self.shape = self.exact[-1].shape.model_copy(update=scores)
         self._use(precision if precision in candidates(device) else "float32")
+
+    def without_detector(self) -> "Extractor":
+        """For boxes whose labels are given: only the network that supplies features runs."""
+        own = copy(self)
+        own.networks, own.exact = self.networks[-1:], self.exact[-1:]
+        return own
 
     def run(self, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | UserError]]:
         """Each request's position, in any order, with its features or the reason why it has none."""
@@ -84,7 +98,8 @@ class Extractor:
         encode = partial(Encoding, networks=self.networks, settings=self.settings)
         cores = torch.get_num_threads()
         lanes = cores // (each := -(-cores // max(1, min(images, _MOST_LANES))))
-        if self.device.type != "cpu" or lanes < 2 or not self._fast_paths:
+        allowed = self._fast_paths and all(network.thread_safe for network in self.networks)
+        if self.device.type != "cpu" or lanes < 2 or not allowed:
             yield lambda batch: repeat(encode(batch)).__next__, int(self.device.type != "cpu")
             return
         with threads(cores):  # a lane's count is also that of threads that start later, until it is set again
@@ -96,7 +111,11 @@ class Extractor:
 
     def choose_precision(self, requests: Sequence[Request]) -> Precision:
         """Switch to the first 16-bit type whose stored features agree with float32 on the first readable images."""
-        choices = candidates(self.device) if self.settings.precision == "auto" else []
+        choices = (
+            candidates(self.device)
+            if self.settings.precision == "auto" and any(own.can_narrow for own in self.exact)
+            else []
+        )
         images = self._trial_images(requests) if choices else []
         self._use("float32")
         exact = self._trial(images, "float16")
@@ -109,9 +128,9 @@ class Extractor:
 
     def _use(self, precision: Precision) -> None:
         self.precision = precision
-        self.networks = self._exact
+        self.networks = self.exact
         if precision != "float32":
-            self.networks = deepcopy(self._exact)
+            self.networks = [deepcopy(network) if network.can_narrow else network for network in self.exact]
             for network in self.networks:
                 network.narrow(getattr(torch, precision))
 
@@ -123,7 +142,7 @@ class Extractor:
 
     def _in_float32(self, image: Decoded) -> Extracted | UserError:
         try:
-            return Encoding([image], self._exact, self.settings).wait()[0]
+            return Encoding([image], self.exact, self.settings).wait()[0]
         except FloatingPointError:
             return UserError(
                 f"{image.request.path} gives features that are not finite, even in float32; check the weights"
@@ -133,7 +152,7 @@ class Extractor:
         """The first readable images, with fixed boxes: detections would differ between the precisions."""
         chosen: list[Decoded] = []
         for request in requests:
-            for image in next(read_batches([request], [network.sizing for network in self._exact], self.device))[0]:
+            for image in next(read_batches([request], [network.sizing for network in self.exact], self.device))[0]:
                 boxes = request.boxes
                 if boxes is None or not len(boxes):
                     boxes = _STAND_INS * np.tile(image.size, 2)
@@ -144,27 +163,32 @@ class Extractor:
         return chosen
 
     def _trial(self, images: list[Decoded], dtype: str) -> list[list[np.ndarray]]:
-        """Each source's own packed features, so that a detector is checked beside a backbone; none if not finite."""
+        """Each network's own packed features, so that a detector is checked beside a backbone; none if not finite."""
         settings = self.settings.model_copy(update={"dtype": dtype})
-        rows: list[list[np.ndarray]] = [[] for _ in self.networks] if images else []
-        for image in images:
-            for network, resized, found in zip(self.networks, image.resized, rows, strict=True):
+        rows: dict[int, list[np.ndarray]] = {}
+        for image, (place, network) in product(images, enumerate(self.networks)):
+            if network.can_narrow:
                 try:
-                    features = Encoding([image._replace(resized=[resized])], [network], settings).wait()[0].annotated
+                    [found] = Encoding([image._replace(resized=[image.resized[place]])], [network], settings).wait()
                 except FloatingPointError:
                     return []
-                assert features is not None
-                found += [features.roi, features.union]
-        return rows
+                assert found.annotated is not None
+                rows.setdefault(place, []).extend([found.annotated.roi, found.annotated.union])
+        return list(rows.values())
 
 
-def _load(files: NetworkFiles, detector: bool, settings: ExtractSettings) -> Network:
+def _load(files: NetworkFiles, detector: bool, settings: ExtractSettings, ready: FeatureShape | None) -> Network:
     """Transformers and Detectron2 each take seconds to import, so only the one in use is."""
+    if files.kind == "class":
+        return CustomNetwork(files.name, files.build(detector), detector, settings)
+    if files.kind in ("coco", "scenes", "maps"):
+        assert ready
+        return ReadyDetections(ready.classes or (), settings) if detector else ReadyMaps(ready.channels, settings)
     if files.kind == "hf":
-        from sgg.pipeline.networks.hf.backbone import Backbone
+        from sgg.pipeline.networks.hf.backbone import HubBackbone
         from sgg.pipeline.networks.hf.detr import Detr
 
-        return Detr(files, settings) if detector else Backbone(files, settings)
+        return Detr(files, settings) if detector else HubBackbone(files, settings)
     require_detectron2()
     from sgg.pipeline.networks.rcnn.detectron import load_detectron
     from sgg.pipeline.networks.rcnn.maskrcnn import load_maskrcnn

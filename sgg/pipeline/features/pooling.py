@@ -23,10 +23,12 @@ class SummedAreas:
         starts = (rows + images[:, None, None] * (self.height + 1)) * (self.width + 1)
         entries = starts[:, :, None, :, None] + columns[:, None, :, None, :]
         weights = row_weights[:, :, None, :, None] * column_weights[:, None, :, None, :]
-        means = functional.embedding_bag(
-            entries.reshape(-1, 16), self.table, per_sample_weights=weights.reshape(-1, 16), mode="sum"
-        )
-        return means.view(len(boxes), grid * grid, self.table.shape[1]).add_(self.means[images, None]).flatten(1)
+        entries, weights = entries.reshape(-1, 16), weights.reshape(-1, 16)
+        if torch.compiler.is_exporting():  # ONNX has no bag of embeddings, and would loop over the boxes
+            means = weights[:, None] @ self.table[entries]
+        else:
+            means = functional.embedding_bag(entries, self.table, per_sample_weights=weights, mode="sum")
+        return means.view(boxes.shape[0], grid * grid, self.table.shape[1]).add_(self.means[images, None]).flatten(1)
 
 
 def _taps(start: Tensor, end: Tensor, grid: int, cells: int) -> tuple[Tensor, Tensor]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor, nn, sym_int, sym_max, sym_min
 
 from sgg.cache.features import FeatureShape
 from sgg.runtime.devices import upload
@@ -34,8 +35,10 @@ class Sizing:
         return replace(self, short=short, long=round(self.long * short / self.short)) if short else self
 
     def resized(self, size: Size) -> Size:
-        scale = min(self.short / min(size), self.long / max(size))
-        width, height = (max(int(max(side * scale, _LEAST_SIDE) / self.patch + 0.5), 1) * self.patch for side in size)
+        """In torch's forms of min, max and int, which an exported graph keeps as operations."""
+        scale = sym_min(self.short / sym_min(*size), self.long / sym_max(*size))
+        patches = (sym_int(sym_max(side * scale, float(_LEAST_SIDE)) / self.patch + 0.5) for side in size)
+        width, height = (sym_max(count, 1) * self.patch for count in patches)
         return width, height
 
     def padded(self, size: Size) -> Size:
@@ -47,6 +50,28 @@ class Sizing:
 
 
 @dataclass(frozen=True)
+class NoPixels(Sizing):
+    """Of a network whose answers are ready. Its input is one pixel, so its boxes are shares of the image."""
+
+    short: int = 1
+    long: int = 1
+
+    def resized(self, size: Size) -> Size:
+        return 1, 1
+
+    def resize(self, image: Image.Image) -> np.ndarray:
+        return np.zeros((1, 1, 3), np.uint8)
+
+
+class Ready(NamedTuple):
+    """What was computed elsewhere for one image."""
+
+    detections: np.ndarray | None = None
+    """[boxes, 6]: a box in the image's pixels, its score, and its class among the detector's, from 1."""
+    feature_map: Path | None = None
+
+
+@dataclass(frozen=True)
 class Pixels:
     values: Tensor
     """[images, height, width, 3] uint8 RGB, on the device."""
@@ -54,6 +79,7 @@ class Pixels:
     """[images, 2]: each image's width and height before padding."""
     scales: np.ndarray
     """[images, 4]: the factors from a box in the image to the same box here."""
+    ready: Sequence[Ready] = ()
 
     @classmethod
     def stack(
@@ -62,7 +88,7 @@ class Pixels:
         width, height = sizing.padded(originals[0])
         values = torch.empty((len(resized), height, width, 3), dtype=torch.uint8, pin_memory=device.type == "cuda")
         for canvas, image in zip(values.numpy(), resized, strict=True):
-            canvas[: image.shape[0], : image.shape[1]] = image  # `Source.normalize` blanks the rest
+            canvas[: image.shape[0], : image.shape[1]] = image  # `Network.normalize` blanks the rest
         sizes = np.array([image.shape[1::-1] for image in resized])
         return cls(values.to(device, non_blocking=True), sizes, np.tile(sizes / np.array(originals), 2))
 
@@ -84,11 +110,17 @@ class Detections(NamedTuple):
 
 
 class View(Protocol):
-    """What a source saw in a batch. Boxes are given as `Pixels.rois` makes them."""
+    """What a network saw in a batch. Boxes are given as `Pixels.rois` makes them."""
 
     @property
     def feature_map(self) -> Tensor:
         """[images, channels, height, width], covering the padded input."""
+
+
+class MapView(NamedTuple):
+    """A backbone's."""
+
+    feature_map: Tensor
 
 
 @runtime_checkable
@@ -105,8 +137,12 @@ class Network(nn.Module):
 
     mean: Tensor
     gain: Tensor
+    thread_safe = True
+    """Whether several threads may call it at once."""
 
-    def __init__(self, shape: FeatureShape, sizing: Sizing, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self, shape: FeatureShape, sizing: Sizing, mean: Sequence[float] = (0, 0, 0), std: Sequence[float] = (1, 1, 1)
+    ) -> None:
         """`mean` and `std` are RGB, for values from 0 to 255."""
         super().__init__()
         self.shape = shape
@@ -116,7 +152,10 @@ class Network(nn.Module):
 
     def narrow(self, dtype: torch.dtype) -> None:
         """From now on, compute the heavy parts in this 16-bit type. Whatever places a box is not among them."""
-        raise NotImplementedError
+
+    @property
+    def can_narrow(self) -> bool:
+        return type(self).narrow is not Network.narrow
 
     def normalize(self, pixels: Pixels) -> Tensor:
         """[images, 3, height, width] float32, channels last, and zero in the padding."""

@@ -1,1 +1,1 @@
-"""The training loop, a step, and inference."""
+"""The training loop, a step, inference, and loading a run."""

@@ -19,9 +19,11 @@ from sgg.stats.priors import Priors, load_priors
 from sgg.structures.scenes import SPLITS, Scenes
 from sgg.trainer.data.loader import Loader
 from sgg.trainer.data.schedule import Schedule
+from sgg.trainer.engine.fine_tuning import start_from
 from sgg.trainer.interface.setup import TrainingData
 from sgg.trainer.model.spec import Spec
 from sgg.trainer.model.system import ModelInputs, System, build_system
+from sgg.trainer.runs.folder import Run, initial_run
 from sgg.workspace import Workspace
 
 TRAINING_VERSION = 3
@@ -39,6 +41,7 @@ class Job:
     index: Index | None
     """Of the task's boxes."""
     priors: Priors
+    init: Run | None = None
     fold: Fold | None = None
     """Where it is set, `prepared` and `priors` are the fold's."""
 
@@ -50,7 +53,10 @@ class Job:
         prepared = prepared or load_prepared(workspace)
         annotated = load_index(workspace, prepared)
         index = annotated if spec.train.task.gives_boxes else load_index(workspace, prepared, "detected")
-        job = cls(workspace, spec, prepared, annotated, index, priors or load_priors(workspace, prepared, annotated))
+        priors, init = priors or load_priors(workspace, prepared, annotated), initial_run(workspace)
+        if init and init.info.train.head != spec.train.head:
+            raise UserError(f"train.init: {init.folder} has the head {init.info.train.head}; set train.head to that")
+        job = cls(workspace, spec, prepared, annotated, index, priors, init)
         job.selection()
         return job
 
@@ -60,6 +66,8 @@ class Job:
                 "folds score training images, whose detections were chosen by their annotations; "
                 "set extract.train_pairs=null and run `sgg extract`"
             )
+        if self.init and self.init.info.annotations == self.prepared.digest:
+            raise UserError(f"train.init: {self.init.folder} was trained on the images that folds would score")
         return replace(self, fold=fold, prepared=prepared, priors=priors)
 
     def varied(self, overrides: Mapping[str, Any]) -> "Job":
@@ -72,9 +80,14 @@ class Job:
         """Equal for jobs that train the same weights."""
         training = self.spec.for_training()
         code = {name: source.digest for name, source in training.sources.items()}
-        inputs = self.prepared.digest, self.index and self.index.digest, self.priors.digest
+        inputs = (
+            self.prepared.digest,
+            self.index and self.index.digest,
+            self.priors.digest,
+            self.init and self.init.info.weights,
+        )
         files, fast_paths = self.workspace.data_digests(training.files), self.workspace.settings.fast_paths
-        return digest(TRAINING_VERSION, training.train.model_dump(), code, files, fast_paths, *inputs)
+        return digest(TRAINING_VERSION, training.train.model_dump(exclude={"init"}), code, files, fast_paths, *inputs)
 
     @cached_property
     def loader(self) -> Loader:
@@ -131,6 +144,9 @@ class Job:
         use_fast_paths(system, self.workspace.settings.fast_paths)
         if standardisers := system.model.standardisers:
             standardisers.fit(self.annotated_loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
+        if self.init:
+            store = self.index and self.index.info
+            start_from(self.init, system, self.spec.for_training(), self.inputs, store, self.workspace.home)
         return system
 
     def selection(self) -> tuple[Protocol, list[int], str]:

@@ -18,4 +18,4 @@ class Freq(Head):
         self.pair_width = setup.predicates
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
-        return HeadOutput(graph.boxes.new_zeros(len(pairs), self.pair_width))
+        return HeadOutput(graph.boxes.new_zeros(pairs.shape[0], self.pair_width))

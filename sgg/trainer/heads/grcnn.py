@@ -61,7 +61,7 @@ class EdgeAttention(nn.Module):
         scores = products.sum(2).float() / math.sqrt(products.shape[2])
         if kept is not None:
             scores = scores.masked_fill(~kept[:, None], -math.inf)
-        largest = scores.new_full((len(nodes), self.heads), -1e30)
+        largest = scores.new_full((nodes.shape[0], self.heads), -1e30)
         largest.scatter_reduce_(0, index[:, None].expand_as(scores), scores.detach(), "amax")
         weights = (scores - largest.index_select(0, index)).exp()
         weights = weights / graph.sum_at(index, weights).clamp(min=1).index_select(0, index)

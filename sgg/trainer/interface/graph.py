@@ -60,7 +60,7 @@ class Layout:
     @property
     def real(self) -> Tensor:
         """[objects] bool: false for padding."""
-        rows = torch.arange(len(self.boxes), device=self.boxes.device)
+        rows = torch.arange(self.boxes.shape[0], device=self.boxes.device)
         return (self.packed(self.padded_rows) == rows) & self.packed(self.filled)
 
     # index_select, because the backward pass of plain indexing is many times slower on a CPU.
@@ -73,7 +73,7 @@ class Layout:
 
     def sum_at(self, index: Tensor, rows: Tensor) -> Tensor:
         """[pairs, ...] to [objects, ...]: each object's sum over its pairs in `index`: `subjects` or `objects`."""
-        return torch.zeros(len(self.boxes), *rows.shape[1:], device=rows.device).index_add_(0, index, rows.float())
+        return torch.zeros(self.boxes.shape[0], *rows.shape[1:], device=rows.device).index_add_(0, index, rows.float())
 
     def by_image(self, rows: Tensor) -> Tensor:
         """[objects, ...] to [images, most objects, ...]. The padding holds arbitrary rows."""

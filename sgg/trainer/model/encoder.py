@@ -81,7 +81,8 @@ class Standardiser(nn.Module):
         self.register_buffer("gain", torch.ones(width))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return unpack(rows).sub_(self.mean).mul_(self.gain)
+        """Packed, or float32."""
+        return (rows.clone() if rows.dtype == torch.float32 else unpack(rows)).sub_(self.mean).mul_(self.gain)
 
     def fit(self, rows: Tensor) -> None:
         spread, self.mean[:] = torch.std_mean(unpack(rows), 0, correction=0)

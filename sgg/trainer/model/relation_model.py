@@ -25,6 +25,7 @@ from sgg.trainer.model.spec import ComponentSpec, Spec
 
 _BIAS_FLOOR = 1e-3
 """Added to each frequency, as in the reference, so that a head can still overrule the counts."""
+_CERTAIN = 30
 
 
 class RelationModel(nn.Module):
@@ -59,8 +60,10 @@ class RelationModel(nn.Module):
         trace = Trace()
         objects, pairs, graph = self.encode(batch, trace)
         context, output = self._classify(objects, pairs, graph, trace)
-        object_logits, labels = graph.object_logits, graph.labels if graph.object_logits is None else None
-        if self.setup.learns_labels and output.object_logits is not None:
+        object_logits, labels = graph.object_logits, None
+        if batch.labels is not None:
+            labels = batch.labels
+        elif self.setup.learns_labels and output.object_logits is not None:
             object_logits, labels = output.object_logits.float(), output.labels
         prior = None
         if self.frequency:
@@ -103,9 +106,11 @@ class RelationModel(nn.Module):
     def _graph(self, batch: Batch, roi: Tensor | None) -> Graph:
         """The one place where the task decides what the model knows."""
         logits = class_boxes = None
-        if self.object_classifier is None:
+        if batch.labels is not None or self.object_classifier is None:
             labels = cast(Tensor, batch.labels)
             probabilities = (labels[:, None] == torch.arange(self.setup.classes, device=labels.device)).float()
+            if self.object_classifier is not None:  # a caller of `Predictor` may give labels in any task
+                logits = _CERTAIN * (probabilities - 1)
         else:
             logits = self.object_classifier(roi, batch.logits, batch.layout)
             probabilities, labels = logits.detach().softmax(1), logits[:, 1:].argmax(1) + 1

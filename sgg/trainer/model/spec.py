@@ -131,8 +131,9 @@ class Spec:
     def check_features(self, extract: ExtractSettings) -> None:
         """Refuse what the extraction settings cannot serve."""
         task = self.train.task
-        needy = [own.name for own in self.components if own.type.needs_photos] + ([] if task.gives_labels else [task])
-        if needy and not extract.reads_images:
+        needy = [own.name for own in self.components if own.type.needs_photos and not extract.has_features]
+        needy += [] if task.gives_labels or extract.has_cache else [task]
+        if needy:
             raise UserError(f"{needy[0]} needs photos; set extract.backbone or extract.detector")
         if task.box_kind not in extract.boxes:
             raise UserError(f"{task} needs detections; set extract.detector and extract.boxes=[annotated,detected]")

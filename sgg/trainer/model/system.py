@@ -69,10 +69,7 @@ class PostProcessor:
     probabilities: Callable[[Tensor], Tensor]
 
     def __call__(self, output: ModelOutput) -> list[Prediction]:
-        graph, probabilities = output.graph, self.probabilities(output.logits)
-        if output.pruned is not None:
-            background = torch.arange(probabilities.shape[1], device=probabilities.device) == 0
-            probabilities = torch.where(output.pruned[:, None], background, probabilities)
+        graph, probabilities = output.graph, self.pair_probabilities(output)
         tensors = (*self._objects(output), torch.stack([graph.subjects, graph.objects], 1), probabilities)
         boxes, labels, scores, pairs, chances = (tensor.cpu().numpy() for tensor in tensors)
         if not (np.isfinite(chances[:, 0]).all() and np.isfinite(scores).all()):
@@ -80,6 +77,14 @@ class PostProcessor:
         box_offsets, pair_offsets = ragged.offsets(graph.filled.sum(1).tolist()), graph.pair_offsets.tolist()
         images = zip(map(slice, box_offsets, box_offsets[1:]), map(slice, pair_offsets, pair_offsets[1:]), strict=True)
         return [Prediction(boxes[b], labels[b], scores[b], pairs[p] - b.start, chances[p]) for b, p in images]
+
+    def pair_probabilities(self, output: ModelOutput) -> Tensor:
+        """[pairs, predicates]."""
+        probabilities = self.probabilities(output.logits)
+        if output.pruned is None:
+            return probabilities
+        background = torch.arange(probabilities.shape[1], device=probabilities.device) == 0
+        return torch.where(output.pruned[:, None], background, probabilities)
 
     def _objects(self, output: ModelOutput) -> tuple[Tensor, Tensor, Tensor]:
         """The reported boxes, labels and scores."""

@@ -52,7 +52,7 @@ class LanguageAttention(Module):
 
     def gate(self, graph: Graph, trace: Trace) -> Tensor:
         subjects, objects = graph.at_subjects(graph.labels), graph.at_objects(graph.labels)
-        if subjects.is_cuda:  # there, waiting to learn the distinct class pairs costs more than repeating them
+        if subjects.is_cuda or torch.compiler.is_exporting():  # neither can wait to learn the distinct class pairs
             return self.channel_gates(subjects, objects)
         classes = self.subject_embedding.num_embeddings
         distinct, pair_of = torch.unique(subjects * classes + objects, return_inverse=True)

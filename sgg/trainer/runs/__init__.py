@@ -1,1 +1,1 @@
-"""The run folder: storing a trained model, and loading it."""
+"""The run folder, and those of earlier formats."""

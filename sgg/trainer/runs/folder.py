@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pydantic import BaseModel
@@ -18,11 +19,14 @@ from sgg.evaluation.results import Results
 from sgg.files.atomic import exclusive, replacing, surviving, write_json
 from sgg.files.fingerprints import checked_arrays, digest, file_digest, read_checksummed, with_checksum
 from sgg.runtime.user_code import Source, SourceRecord
-from sgg.settings.sections import ExtractSettings, TrainSettings
+from sgg.settings.sections import BACKBONE_KINDS, DETECTOR_KINDS, ExtractSettings, TrainSettings
 from sgg.stats.priors import FILE as PRIORS
 from sgg.stats.priors import Priors
-from sgg.trainer.runs.migrations import migrate_info
-from sgg.workspace import FOLDER_NAME, Workspace
+from sgg.trainer.runs.migrations import migrate_info, migrate_weights
+from sgg.workspace import FOLDER_NAME, Workspace, resolve
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT = 2
 MAIN = "main"
@@ -70,6 +74,8 @@ class RunInfo(BaseModel):
         """For the caption of a table."""
         sources = [source for source in (self.extract.backbone, self.extract.detector) if source]
         grid = self.extract.grid
+        if sources and not self.extract.has_features:
+            return f"{sources[0]}, no photos"
         return f"{' with '.join(sources)}, {grid} x {grid}, {self.extract.dtype}" if sources else "no photos"
 
 
@@ -145,6 +151,15 @@ class Run:
             raise UserError(f"{self.weights_path} is damaged, or of another head or setting; {_RESTORE}")
         return data
 
+    def state(self) -> dict[str, "Tensor"]:
+        """The weights, under today's names."""
+        import safetensors.torch
+
+        info, weights = self.info, safetensors.torch.load(self.weights())
+        return migrate_weights(
+            weights, info.format, info.train, info.store and info.store.shape, self.priors.vocabulary
+        )
+
     def statistics(self) -> Statistics:
         found: dict[str, dict[str, np.ndarray]] = {}
         if self.info.statistics:
@@ -179,6 +194,16 @@ class Run:
                         path.with_suffix(suffix).unlink(missing_ok=True)
 
 
+def initial_run(workspace: Workspace) -> Run | None:
+    """The run of `train.init`: one of this workspace by its name, or any by its folder."""
+    if (name := workspace.settings.train.init) is None:
+        return None
+    places = [resolve(name, home / runs) for home in (workspace.folder, workspace.home) for runs in ("runs", "")]
+    if (folder := next(filter(Run.exists, places), None)) is None:
+        raise UserError(f"train.init is {name}, but neither {places[0]} nor {places[-1]} holds a finished run")
+    return Run.open(folder)
+
+
 def swap_lock(folder: Path) -> AbstractContextManager[None]:
     """Held for a moment to put a new run in place, and to add metrics to the one that is there."""
     return exclusive(folder.with_name(f"{folder.name}.swap"), wait=True)
@@ -197,7 +222,9 @@ def params_digests(workspace: Workspace) -> dict[str, str]:
 def portable(settings: ExtractSettings) -> ExtractSettings:
     values = settings.model_dump(include=_DECISIVE | {"boxes"})
     for key in SOURCE_SETTINGS:
-        kind, path = re.fullmatch(r"(hf:|detectron2:|maskrcnn:|)(.*)", values[key] or "", re.S).groups()  # type: ignore[union-attr]
+        kind, path = re.fullmatch(
+            rf"((?:{'|'.join(DETECTOR_KINDS + BACKBONE_KINDS)}):|)(.*)", values[key] or "", re.S
+        ).groups()  # type: ignore[union-attr]
         if PureWindowsPath(path).anchor or path.startswith("~"):
             values[key] = kind + PureWindowsPath(path).name
     return ExtractSettings.model_validate(values)

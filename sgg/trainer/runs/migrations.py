@@ -1,16 +1,13 @@
 """Runs of earlier format versions, brought up to date as they are read. Their files stay as they are."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sgg.cache.features import FeatureShape
 from sgg.files.fingerprints import digest
 from sgg.runtime.user_code import Source
 from sgg.settings.sections import TrainSettings
 from sgg.structures.scenes import Vocabulary
-
-if TYPE_CHECKING:
-    from sgg.trainer.model.system import ModelInputs
 
 _CORRECTION = "object_classifier.correction"
 _V1_PARTS = {
@@ -39,7 +36,7 @@ def migrate_info(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_weights(
-    weights: dict[str, Any], version: int, train: TrainSettings, inputs: "ModelInputs"
+    weights: dict[str, Any], version: int, train: TrainSettings, features: FeatureShape | None, vocabulary: Vocabulary
 ) -> dict[str, Any]:
     if version > 1:
         return weights
@@ -52,10 +49,10 @@ def migrate_weights(
         for old, new in () if key.startswith(tuple(own)) else _V1_LAYERS.items():  # a user's layers keep their names
             key = re.sub(old, new, key)
         renamed[key] = value
-    if inputs.features:
-        _split_features(renamed, inputs.features)
+    if features:
+        _split_features(renamed, features)
         if not train.task.gives_labels:
-            _map_classes(renamed, inputs.features, inputs.priors.vocabulary)
+            _map_classes(renamed, features, vocabulary)
     for key in [key for key in renamed if re.fullmatch(r"head\.(decoder\.)?label\.weight", key) and "head." not in own]:
         renamed[key.replace(".weight", ".prior")] = renamed[key].new_zeros(())  # it replaced the classifier's logits
     return {f"model.{key}": value for key, value in renamed.items()}

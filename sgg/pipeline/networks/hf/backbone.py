@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from sgg.errors import UserError, first_line
 from sgg.pipeline.networks.folding import fold_neighbours
 from sgg.pipeline.networks.hf.loading import load_model, read_preprocessing
 from sgg.pipeline.networks.hf.mixed import narrow_products, use_cpu_attention
-from sgg.pipeline.networks.interface import Network, Pixels
+from sgg.pipeline.networks.interface import MapView, Network, Pixels
 from sgg.pipeline.networks.weights import NetworkFiles
 from sgg.runtime.devices import FastPath
 from sgg.settings.sections import ExtractSettings
@@ -22,11 +22,7 @@ from sgg.settings.sections import ExtractSettings
 _MOST_EXTRA_TOKENS = 9  # a class token and registers
 
 
-class _View(NamedTuple):
-    feature_map: Tensor
-
-
-class Backbone(Network, FastPath):
+class HubBackbone(Network, FastPath):
     def __init__(self, files: NetworkFiles, settings: ExtractSettings) -> None:
         model = load_model(AutoModel, files, "backbone")
         sizing, mean, std = read_preprocessing(files, model.config)
@@ -41,7 +37,7 @@ class Backbone(Network, FastPath):
                 channels = last_map(model, probe).shape[1]
         except (ValueError, TypeError, AttributeError, AssertionError, RuntimeError) as error:
             raise UserError(f"{files.name} gives no feature map for photos of any shape: {first_line(error)}") from None
-        shape = FeatureShape(roi=settings.grid**2 * channels, channels=channels, grid=settings.grid)
+        shape = FeatureShape.pooled(channels, settings.grid)
         super().__init__(shape, replace(sizing, patch=stride).with_short(settings.size), mean, std)
         self.last_map = last_map
         model = fold_neighbours(model, lambda network: last_map(network, probe))
@@ -52,8 +48,11 @@ class Backbone(Network, FastPath):
         if self.fast:
             use_cpu_attention(self.model)
 
-    def forward(self, pixels: Pixels) -> _View:
-        return _View(self.last_map(self.model, self.normalize(pixels)))
+    def forward(self, pixels: Pixels) -> MapView:
+        return MapView(self.feature_map(self.normalize(pixels)))
+
+    def feature_map(self, images: Tensor) -> Tensor:
+        return self.last_map(self.model, images)
 
 
 def _token_stride(config: Any) -> int:

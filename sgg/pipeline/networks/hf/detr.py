@@ -1,13 +1,13 @@
 """DETR (Carion et al. 2020) and its descendants: a backbone, a projection of its map, and a box for each query."""
 
 import threading
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import box_convert, box_iou
+from torchvision.ops import box_convert
 from transformers import AutoModelForObjectDetection
 
 from sgg.cache.features import FeatureShape
@@ -15,44 +15,16 @@ from sgg.errors import UserError
 from sgg.pipeline.networks.folding import fold_neighbours
 from sgg.pipeline.networks.hf.loading import load_model, read_preprocessing
 from sgg.pipeline.networks.hf.mixed import narrow_products, use_cpu_attention
-from sgg.pipeline.networks.interface import Detections, Network, Pixels, require_finite
+from sgg.pipeline.networks.interface import Network, Pixels
+from sgg.pipeline.networks.queries import QueryView
 from sgg.pipeline.networks.weights import NetworkFiles
-from sgg.runtime.devices import FastPath, upload
+from sgg.runtime.devices import FastPath
 from sgg.settings.sections import ExtractSettings
-from sgg.structures.boxes import MATCH_IOU
 from sgg.structures.scenes import BACKGROUND, normal_name
 
 _PROJECTIONS = ("input_projection", "input_proj", "encoder_input_proj")  # DETR's, Deformable DETR's and RT-DETR's
 _seen = threading.local()
 """The projected map of the pass that this thread has just run."""
-
-
-@dataclass(frozen=True)
-class _View:
-    feature_map: Tensor
-    boxes: Tensor
-    """[images, queries, 4]."""
-    logits: Tensor
-    """[images, queries, logits]."""
-    settings: ExtractSettings
-
-    def describe(self, rois: Tensor) -> tuple[None, Tensor]:
-        """A box takes the logits of the query that it overlaps most, or zeros if none matches."""
-        rois = upload(rois, self.boxes.device)
-        images = rois[:, 0].long()
-        overlaps = box_iou(rois[:, 1:], self.boxes.flatten(0, 1)).unflatten(1, self.boxes.shape[:2])
-        best, queries = overlaps[torch.arange(len(rois), device=rois.device), images].max(1)
-        return None, self.logits[images, queries] * (best >= MATCH_IOU)[:, None]
-
-    def detect(self, proposals: Tensor) -> list[Detections]:
-        require_finite(self.boxes, self.logits)
-        boxes, logits = self.boxes.cpu(), self.logits.cpu()
-        scores = logits.softmax(2)[..., 1:].amax(2)
-        found = []
-        for image, order in enumerate(scores.argsort(dim=1, descending=True, stable=True)):
-            kept = order[scores[image, order] > self.settings.min_score][: self.settings.detections]
-            found.append(Detections(boxes[image, kept], scores[image, kept], logits[image, kept]))
-        return found
 
 
 class Detr(Network, FastPath):
@@ -66,9 +38,7 @@ class Detr(Network, FastPath):
             sizing = replace(sizing, patch=32)
         channels = next(part for part in _projections(core)[0].modules() if isinstance(part, nn.Conv2d)).out_channels
         names = (BACKGROUND, *(normal_name(config.id2label[label]) for label in sorted(config.id2label)))
-        shape = FeatureShape(
-            roi=settings.grid**2 * channels, channels=channels, grid=settings.grid, logits=len(names), classes=names
-        )
+        shape = FeatureShape.pooled(channels, settings.grid, names)
         super().__init__(shape, sizing.with_short(settings.size), mean, std)
         probe = torch.linspace(-2, 2, 3 * 64 * 64).view(1, 3, 64, 64)
         core.backbone = fold_neighbours(core.backbone, lambda net: net(probe, torch.ones(1, 64, 64))[-1][0])
@@ -89,7 +59,7 @@ class Detr(Network, FastPath):
             if self.fast:
                 use_cpu_attention(self.model)
 
-    def forward(self, pixels: Pixels) -> _View:
+    def forward(self, pixels: Pixels) -> QueryView:
         output = self.model(pixel_values=self.normalize(pixels))
         boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy").clamp(0, 1)
         boxes[..., ::2] *= pixels.values.shape[2]
@@ -97,7 +67,7 @@ class Detr(Network, FastPath):
         # Models with a sigmoid for each class have no background logit; one of 0 gives a lone class the same score.
         has_background = output.logits.shape[2] == self.shape.logits
         logits = output.logits.roll(1, 2) if has_background else functional.pad(output.logits, (1, 0))
-        return _View(vars(_seen).pop("feature_map"), boxes, logits, self.settings)
+        return QueryView(vars(_seen).pop("feature_map"), boxes, logits, self.settings)
 
 
 def _projections(core: nn.Module) -> list[nn.Module]:

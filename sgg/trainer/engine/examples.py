@@ -13,7 +13,7 @@ from sgg.evaluation.ranking import top_triples
 from sgg.files.images import load_image
 from sgg.structures.records import to_record
 from sgg.structures.scenes import Split
-from sgg.trainer.runs.restore import LoadedRun
+from sgg.trainer.engine.restore import LoadedRun
 
 
 def example_images(prepared: Prepared, split: Split, count: int) -> np.ndarray:

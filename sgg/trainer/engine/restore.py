@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from sgg.cache.index import open_index
@@ -28,16 +27,20 @@ from sgg.trainer.engine.inference import predict_images
 from sgg.trainer.model.spec import Spec
 from sgg.trainer.model.system import ModelInputs, System, build_system
 from sgg.trainer.runs.folder import Run
-from sgg.trainer.runs.migrations import migrate_weights, v1_digest
+from sgg.trainer.runs.migrations import v1_digest
 from sgg.workspace import Workspace, resolve
+
+
+def require_trust(run: Run, name: str, named: Collection[str]) -> None:
+    if ":" in name and name not in named:
+        how = "pass the class as `code`" if name.startswith("__main__:") else f"name it with --code {name}"
+        raise UserError(f"{run.folder} runs the code of {name}; if you trust it, {how}")
 
 
 def trusted_sources(run: Run, named: Collection[str], folder: Path, given: Mapping[str, Source]) -> dict[str, Source]:
     """The user's classes as the run was trained with them. Each must be `named` again before any is run."""
     for name in run.info.train.components:
-        if ":" in name and name not in named:
-            how = "pass the class as `code`" if name.startswith("__main__:") else f"name it with --code {name}"
-            raise UserError(f"{run.folder} runs the code of {name}; if you trust it, {how}")
+        require_trust(run, name, named)
     sources = {name: as_kept(kept, folder, given, run.folder) for name, kept in run.sources(folder).items()}
     for name, expected in run.info.code.items():
         sources[name] = given.get(name) or Source.find(name, folder)
@@ -65,7 +68,7 @@ def load_system(run: Run, spec: Spec, folder: Path, device: torch.device) -> Sys
     inputs = ModelInputs(run.priors, info.store.shape if info.store else None, info.epoch_steps, run.statistics())
     system = build_system(spec, inputs, folder)
     try:
-        system.load_state_dict(migrate_weights(safetensors.torch.load(run.weights()), info.format, info.train, inputs))
+        system.load_state_dict(run.state())
     except RuntimeError as error:
         mismatch = " ".join(str(error).split("\n")[1].split())
         raise UserError(f"{run.weights_path} does not fit the run's settings: {mismatch:.300}") from None

@@ -1,0 +1,189 @@
+"""Reading ready detections, and matching them to a dataset's images."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple, NotRequired
+
+import numpy as np
+from typing_extensions import TypedDict
+
+from sgg.console import say
+from sgg.datasets.formats.reader import Box, checked, corners, load_json
+from sgg.errors import MAX_CLASSES, UserError
+from sgg.structures import ragged
+from sgg.structures.records import ImageName, Side, Text, read_records
+from sgg.structures.scenes import BACKGROUND, Scenes, normal_name
+
+_SLACK, _MOST_OUTSIDE = 1.1, 0.05
+"""So large a share of the boxes may reach beyond so many times their image's sides."""
+
+
+class _Image(TypedDict):
+    id: str
+    file_name: ImageName
+    width: NotRequired[Side | None]
+    height: NotRequired[Side | None]
+
+
+class _Category(TypedDict):
+    id: int
+    name: Text
+
+
+class _Result(TypedDict):
+    image_id: str
+    file_name: NotRequired[ImageName]
+    category_id: int
+    bbox: Box
+    score: float
+
+
+class _File(TypedDict):
+    images: NotRequired[list[_Image]]
+    categories: NotRequired[list[_Category]]
+    annotations: list[_Result]
+
+
+class _Entry(NamedTuple):
+    """One image of the file."""
+
+    name: str
+    size: tuple[int | None, int | None]
+    rows: list[list[float]]
+    """As in `Detected.rows`."""
+
+
+@dataclass(frozen=True)
+class Detected:
+    classes: tuple[str, ...]
+    """The detector's, with the background first."""
+    offsets: np.ndarray
+    """[images + 1]."""
+    rows: np.ndarray
+    """[detections, 6] float32: a box, its score and its class."""
+
+    def __getitem__(self, image: int) -> np.ndarray:
+        return self.rows[self.offsets[image] : self.offsets[image + 1]]
+
+
+def read_detections(kind: str, path: Path, names: Sequence[str | None], scenes: Scenes) -> Detected:
+    """`names` are those of `extract.classes`."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such file; correct extract.detector")
+    classes, entries = _read_coco(path, names) if kind == "coco" else _read_scenes(path, scenes)
+    if len(classes) - 1 > MAX_CLASSES:
+        raise UserError(f"{path} has {len(classes) - 1:,} classes, above the limit of {MAX_CLASSES:,}")
+    by_image = _match(path, entries, scenes)
+    rows = np.array([row for own in by_image for row in own], np.float32).reshape(-1, 6)
+    found = Detected(classes, ragged.offsets([len(own) for own in by_image]), rows)
+    layout = "[x, y, width, height]" if kind == "coco" else "[x1, y1, x2, y2]"
+    _check(path, rows, np.repeat(scenes.sizes, np.diff(found.offsets), axis=0), layout)
+    return found
+
+
+def _read_coco(path: Path, names: Sequence[str | None]) -> tuple[tuple[str, ...], list[_Entry]]:
+    values = load_json(path)
+    file = checked(_File, {"annotations": values} if isinstance(values, list) else values, str(path))
+    results = file["annotations"]
+    by_id = {own["id"]: own["name"] for own in file.get("categories", [])}
+    if names or not by_id:
+        by_id = _numbered(path, names, {own["category_id"] for own in results})
+    classes = (BACKGROUND, *dict.fromkeys(normal_name(by_id[key]) for key in sorted(by_id)))
+    columns = {name: column for column, name in enumerate(classes)}
+    entries = {
+        own["id"]: _Entry(own["file_name"], (own.get("width"), own.get("height")), []) for own in file.get("images", [])
+    }
+    for own in results:
+        if own["category_id"] not in by_id:
+            where = "extract.classes" if names else "its categories"
+            raise UserError(f"{path} has the category_id {own['category_id']}, which is not among {where}")
+        if (image := own["image_id"]) not in entries:
+            if "images" in file:
+                raise UserError(f"{path} has the image_id {image}, which is not among its images")
+            entries[image] = _Entry(own.get("file_name", image), (None, None), [])
+        entries[image].rows.append(
+            [*corners(*own["bbox"]), own["score"], columns[normal_name(by_id[own["category_id"]])]]
+        )
+    return classes, list(entries.values())
+
+
+def _numbered(path: Path, names: Sequence[str | None], ids: set[int]) -> dict[int, str]:
+    """Tools count classes from 0 or from 1, and a wrong guess would shift every label."""
+    if not names:
+        raise UserError(f"{path} names no categories; list the detector's classes, in its order, as extract.classes")
+    from_zero = names[0] is None or 0 in ids
+    if not from_zero and len(names) not in ids:
+        raise UserError(
+            f"{path} does not show whether category_id counts from 0 or from 1; "
+            "if from 1, start extract.classes with null, and if from 0, add categories to the file"
+        )
+    return {number: name for number, name in enumerate(names, 0 if from_zero else 1) if name}
+
+
+def _read_scenes(path: Path, scenes: Scenes) -> tuple[tuple[str, ...], list[_Entry]]:
+    """It starts from the dataset's classes, so that an edit among those changes no other image's entry."""
+    columns = {name: column for column, name in enumerate(scenes.vocabulary.classes)}
+    entries = []
+    for place, record in read_records(path):
+        if any("score" not in item for item in record["objects"]):
+            raise UserError(f"{place}: a detection needs a score")
+        rows = [
+            [*own["box"], own["score"], columns.setdefault(own["label"], len(columns))] for own in record["objects"]
+        ]
+        entries.append(_Entry(record["image"], (record.get("width"), record.get("height")), rows))
+    return tuple(columns), entries
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """From the most exact: the path, the file's name, its stem, and the number that a stem of digits is."""
+    path = PurePosixPath(name)
+    yield from (str(path), path.name, path.stem, path.stem.lstrip("0") if path.stem.isdecimal() else path.stem)
+
+
+def _match(path: Path, entries: Iterable[_Entry], scenes: Scenes) -> list[list[list[float]]]:
+    """The rows of each of the dataset's images."""
+    names = [name.decode() for name in scenes.names.tolist()]
+    known: dict[str, dict[str, None]] = defaultdict(dict)
+    for name in names:
+        for spelling in _spellings(name):
+            known[spelling][name] = None
+    sizes, unknown = dict(zip(names, scenes.sizes.tolist(), strict=True)), []
+    found: dict[str, _Entry] = {}
+    for entry in entries:
+        spellings = (known[own] for own in _spellings(entry.name) if own in known)
+        name, *others = [entry.name] if entry.name in sizes else next(spellings, [""])
+        if others:
+            raise UserError(f"{path}: {entry.name} may be {name} or {others[0]}; write the images' paths in full")
+        if not name:
+            unknown.append(entry.name)
+        elif found.setdefault(name, entry) is not entry:
+            raise UserError(f"{path}: both {found[name].name} and {entry.name} stand for {name}; keep one")
+        elif all(entry.size) and list(entry.size) != sizes[name]:
+            theirs, ours = (" x ".join(map(str, size)) for size in (entry.size, sizes[name]))
+            raise UserError(f"{path}: {entry.name} is {theirs} there, but {ours} in the dataset; scale its boxes")
+    if not found:
+        example = f"it has {unknown[0]}, and the dataset {names[0]}" if unknown else "it is empty"
+        raise UserError(f"{path} has none of the dataset's images; {example}")
+    bare = [name for name in sizes if name not in found or not found[name].rows]
+    for what, own in (("of its images are not in the dataset", unknown), ("images have no detection", bare)):
+        if own:
+            say(f"{path.name}: {len(own):,} {what}, such as {own[0]}")
+    return [found[name].rows if name in found else [] for name in names]
+
+
+def _check(path: Path, rows: np.ndarray, sizes: np.ndarray, layout: str) -> None:
+    boxes, scores = rows[:, :4], rows[:, 4]
+    if not len(rows):
+        raise UserError(f"{path} has no detection in the dataset's images")
+    if scores.min() < 0 or scores.max() > 1:
+        raise UserError(f"{path} has scores from {scores.min():g} to {scores.max():g}; write them from 0 to 1")
+    outside = (boxes[:, 2:] > _SLACK * sizes).any(1)
+    for wrong, problem in (
+        (boxes.max() <= 2, "all boxes lie within 2 pixels"),
+        ((boxes[:, 2:] < boxes[:, :2]).any(), "a box ends before it starts"),
+        (outside.mean() > _MOST_OUTSIDE, f"{outside.mean():.0%} of the boxes reach far outside their image"),
+    ):
+        if wrong:
+            raise UserError(f"{path}: {problem}; write them as {layout}, in the pixels of the whole photo")
