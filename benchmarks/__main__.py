@@ -18,7 +18,7 @@ ON_GENERATED_DATA = (
     "prepare",
     "evaluator",
 )
-ON_REAL_PHOTOS = ("waiting", "networks", "accuracy", "detections")
+ON_REAL_PHOTOS = ("waiting", "networks", "frames", "accuracy", "detections")
 NAMES = (*ON_GENERATED_DATA, *ON_REAL_PHOTOS, "gpu")
 
 if __name__ == "__main__":

@@ -240,6 +240,7 @@ def predict(
 def export(
     run: Annotated[Path, Argument(metavar="RUN_DIR")],
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    weights: Annotated[Path | None, Option(help="Where the run's weight file is now.")] = None,
     backbone: Annotated[Path | None, Option(help="Where the backbone's folder is now.")] = None,
     code: Code = None,
 ) -> None:
@@ -247,7 +248,7 @@ def export(
     from sgg.prediction.export import export
     from sgg.prediction.predictor import Predictor
 
-    print(f"Wrote {export(Predictor(run, backbone=backbone, code=code or (), device='cpu'), out)}")
+    print(f"Wrote {export(Predictor(run, weights, backbone, code or (), device='cpu'), out)}")
 
 
 @app.command()

@@ -53,4 +53,4 @@ def test_the_recall_ceiling_is_the_slow_one(tmp_path):
         shares += [np.mean(reached, 0)] if reached else []
     expected = 100 * np.mean(shares, 0)
     assert expected[0] > expected[1] > expected[2]
-    assert list(recall_ceiling(scenes, index).values()) == pytest.approx(expected)
+    assert list(recall_ceiling(scenes, index, np.arange(7)).values()) == pytest.approx(expected)

@@ -4,5 +4,5 @@ variants:
   - {name: features}
 grid:
   train.head: [mlp, product, grcnn, motifs, transformer, imp, bgnn]
-seeds: 2
+seeds: 1
 folds: 5

@@ -56,7 +56,13 @@ class Store:
         cls, cache: Location, weights: str, settings: ExtractSettings, ready: FeatureShape | None = None
     ) -> "Store":
         """`ready` has the classes of ready detections and the channels of ready maps, which no weights decide."""
-        facts = [weights, settings.model_dump(include=FEATURE_SETTINGS), *([ready.model_dump()] if ready else [])]
+        facts: list[Any] = [
+            weights,
+            settings.model_dump(include=FEATURE_SETTINGS),
+            *([ready.model_dump()] if ready else []),
+        ]
+        if settings.detector in settings.own_networks:  # it may take the number of its logits from them
+            facts.append(len(settings.classes))
         return cls(cache / "stores" / digest(*facts)[:16])
 
     @classmethod

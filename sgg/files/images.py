@@ -79,6 +79,7 @@ def load_image(path: Path, upright: bool = True, size: tuple[int, int] | None = 
 def to_image(values: Any, name: str) -> Image.Image:
     """From a PIL image, an array of [height, width, channels] or a tensor of [channels, height, width], in RGB."""
     if isinstance(values, Image.Image):
+        values = values.transpose(turn) if (turn := _TURNS.get(_orientation(values))) is not None else values
         return values if values.mode == "RGB" else _rgb(values)
     layout, array = "[height, width, 3]", values
     if hasattr(values, "detach"):

@@ -88,7 +88,9 @@ def _read_coco(path: Path, names: Sequence[str | None]) -> tuple[tuple[str, ...]
     file = checked(_File, {"annotations": values} if isinstance(values, list) else values, str(path))
     results = file["annotations"]
     by_id = {own["id"]: own["name"] for own in file.get("categories", [])}
-    if names or not by_id:
+    if names and by_id:
+        raise UserError(f"{path} names its categories itself; remove extract.classes")
+    if not by_id:
         by_id = _numbered(path, names, {own["category_id"] for own in results})
     classes = (BACKGROUND, *dict.fromkeys(normal_name(by_id[key]) for key in sorted(by_id)))
     columns = {name: column for column, name in enumerate(classes)}
@@ -117,7 +119,7 @@ def _numbered(path: Path, names: Sequence[str | None], ids: set[int]) -> dict[in
     if not from_zero and len(names) not in ids:
         raise UserError(
             f"{path} does not show whether category_id counts from 0 or from 1; "
-            "if from 1, start extract.classes with null, and if from 0, add categories to the file"
+            "if from 1, start extract.classes with null, and if from 0, give the file categories in its place"
         )
     return {number: name for number, name in enumerate(names, 0 if from_zero else 1) if name}
 
@@ -142,6 +144,12 @@ def _spellings(name: str) -> Iterator[str]:
     yield from (str(path), path.name, path.stem, path.stem.lstrip("0") if path.stem.isdecimal() else path.stem)
 
 
+def _same_folder(first: str, second: str) -> bool:
+    """As far as both say: one may start deeper than the other."""
+    folders = (reversed(PurePosixPath(name).parent.parts) for name in (first, second))
+    return all(own == other for own, other in zip(*folders, strict=False))
+
+
 def _match(path: Path, entries: Iterable[_Entry], scenes: Scenes) -> list[list[list[float]]]:
     """The rows of each of the dataset's images."""
     names = [name.decode() for name in scenes.names.tolist()]
@@ -151,12 +159,14 @@ def _match(path: Path, entries: Iterable[_Entry], scenes: Scenes) -> list[list[l
             known[spelling][name] = None
     sizes, unknown = dict(zip(names, scenes.sizes.tolist(), strict=True)), []
     found: dict[str, _Entry] = {}
-    for entry in entries:
-        spellings = (known[own] for own in _spellings(entry.name) if own in known)
-        name, *others = [entry.name] if entry.name in sizes else next(spellings, [""])
+    for entry in sorted(entries, key=lambda own: own.name not in sizes):  # whole paths first
+        fitting = (
+            [name for name in known.get(own, ()) if _same_folder(name, entry.name)] for own in _spellings(entry.name)
+        )
+        name, *others = [entry.name] if entry.name in sizes else next(filter(None, fitting), [""])
         if others:
             raise UserError(f"{path}: {entry.name} may be {name} or {others[0]}; write the images' paths in full")
-        if not name:
+        if not name or (name != entry.name and name in found and found[name].name == name):
             unknown.append(entry.name)
         elif found.setdefault(name, entry) is not entry:
             raise UserError(f"{path}: both {found[name].name} and {entry.name} stand for {name}; keep one")
@@ -166,6 +176,10 @@ def _match(path: Path, entries: Iterable[_Entry], scenes: Scenes) -> list[list[l
     if not found:
         example = f"it has {unknown[0]}, and the dataset {names[0]}" if unknown else "it is empty"
         raise UserError(f"{path} has none of the dataset's images; {example}")
+    if numbered := [(own.name, name) for name, own in found.items() if not PurePosixPath(own.name).suffix]:
+        if "0" not in {own.name for own in found.values()} and "" in known and str(len(sizes)) in unknown:
+            raise UserError(f"{path} counts its images from 1, and the dataset's names from 0; add its `images`")
+        say(f"{path.name}: {len(numbered):,} images match by their id alone, such as {' and '.join(numbered[0])}")
     bare = [name for name in sizes if name not in found or not found[name].rows]
     for what, own in (("of its images are not in the dataset", unknown), ("images have no detection", bare)):
         if own:

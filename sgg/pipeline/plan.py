@@ -79,7 +79,9 @@ class ReadyInputs:
         if not (detections or maps):
             return cls(None, None, None)
         channels = map_channels(maps[0], tuple(scenes.sizes[0])) if maps else 0
-        return cls(FeatureShape.pooled(channels, settings.grid, detections and detections.classes), detections, maps)
+        return cls(
+            FeatureShape.pooled(channels, settings.grid, detections.classes if detections else None), detections, maps
+        )
 
     def of_image(self, image: int) -> tuple[np.ndarray | None, Path | None]:
         return self.detections[image] if self.detections else None, self.maps[image] if self.maps else None

@@ -21,12 +21,16 @@ class Objects(NamedTuple):
     scores: Any = None
 
     @classmethod
-    def of_scene(cls, scene: Record, labelled: bool) -> "Objects":
+    def of_scene(cls, scene: Record, labelled: bool, scored: bool = True) -> "Objects":
         objects = scene["objects"]
         if not labelled:
             return cls([own["box"] for own in objects])
         return (
-            cls(*zip(*((own["box"], own["label"], own.get("score", 1)) for own in objects), strict=True))
+            cls(
+                *zip(
+                    *((own["box"], own["label"], own.get("score", 1) if scored else 1) for own in objects), strict=True
+                )
+            )
             if objects
             else cls([], [])
         )

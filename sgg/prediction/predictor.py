@@ -90,7 +90,8 @@ class Predictor:
                     settings = validate(ExtractSettings, dict(settings) | {"detections": detections}, "--detections")
                 self.extractor = Extractor(settings, home, target, store.precision, sources=given, ready=store.shape)
             if settings.backbone and network_kind(settings.backbone) == "maps":
-                self._maps = resolve(settings.backbone.partition(":")[2], home)
+                folders = [resolve(settings.backbone.partition(":")[2], own) for own in self._homes]
+                self._maps = next(filter(Path.is_dir, folders), folders[0])
 
     def _find_networks(
         self, store: StoreInfo, scratch: Path, weights: str | Path | None, backbone: str | Path | None
@@ -112,20 +113,21 @@ class Predictor:
             changes["backbone"] = f"{network_kind(settings.backbone)}:{Path(folder).resolve()}"
         settings = settings.model_copy(update=changes)
         problems: list[str] = []
+        what = "code and weights" if settings.own_networks else "weights"
         for home in dict.fromkeys(self._homes):
             try:
                 if locate(settings, home, self._sources).fingerprint() == store.weights:
                     return settings, home
-                problems.insert(0, "the weights found are not those that it was trained on")
+                problems.insert(0, f"the {what} found are not those that it was trained on")
             except UserError as error:
                 problems.append(str(error).partition("; ")[0])
         raise UserError(f"{self.run.folder} needs {self.run.info.features}, but {problems[0]}; pass --weights")
 
     @overload
-    def __call__(self, photo: list[Any] | tuple[Any, ...], *arguments: Any, **options: Any) -> list[Record]: ...  # type: ignore[overload-overlap]
+    def __call__(self, photo: list[Any] | tuple[Any, ...], *arguments: Any, **options: Any) -> list[Record]: ...
     @overload
     def __call__(self, photo: object, *arguments: Any, **options: Any) -> Record: ...
-    def __call__(  # type: ignore[misc]
+    def __call__(
         self,
         photo: Any,
         scene: Any = None,
@@ -206,18 +208,25 @@ class Predictor:
             if width and height
             else image_size(image.path, upright)
         )
+        if self._maps and image.pixels:
+            raise UserError(f"{self.run.folder} is a run on ready maps, which it finds by an image's name; give a path")
         ready = Ready(feature_map=self._maps and find_map(self._maps, image.name))
         request = Request(image.path, size, upright, None, False, True, False, ready, image.pixels)
+        # With no detector to score them, the given objects stand for the ready detections.
+        as_detections = self.run.info.extract.ready_detections and not self.task.gives_labels
         if given is None and scene and self.needs_boxes:
-            given = Objects.of_scene(scene, labelled=self.task.gives_labels or not self.task.gives_boxes)
+            given = Objects.of_scene(scene, self.task.gives_labels or as_detections, scored=as_detections)
         if given is None:
             return request, None
-        if given.labels is None and (self.task.gives_labels or (self.needs_boxes and not self.task.gives_boxes)):
+        if given.labels is None and (self.task.gives_labels or as_detections):
             raise UserError(f"{image.name}: {self.run.folder} needs a label for each box")
-        if store and self.needs_boxes and not self.task.gives_boxes:  # they stand for the ready detections
+        if store and as_detections:
             columns = {name: column for column, name in enumerate(store.shape.classes or ()) if column}
             boxes, labels, scores = given.checked(image.name, size, columns)
-            return request._replace(ready=ready._replace(detections=np.column_stack([boxes, scores, labels]))), None
+            request = request._replace(ready=ready._replace(detections=np.column_stack([boxes, scores, labels])))
+            if not self.task.gives_boxes:
+                return request, None
+            given = Objects(boxes)
         objects = given.checked(image.name, size, self.vocabulary.class_ids)
         return request._replace(boxes=objects.boxes, annotated=True, detected=False), objects
 

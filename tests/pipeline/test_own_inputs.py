@@ -1,5 +1,6 @@
 import json
 from contextlib import chdir
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torchvision.models import detection
 
 import sgg
 from sgg.pipeline.detections import read_detections
+from sgg.pipeline.networks.queries import QueryView
 from sgg.structures.records import to_record, write_records
 from tests.manual import blocks
 from tests.own_inputs import BACKBONE, DETECTED, coco_of, trained, workspace_in, write
@@ -199,3 +201,24 @@ def test_class_names_for_a_detector_change_the_map_and_no_feature(small):
     assert sgg.compute_stats(named).class_map.tolist() == [0, 6, 5, 4, 3, 2, 1]
     with pytest.raises(sgg.UserError, match="2 names, but the detector has 6"):
         sgg.compute_stats(small.override({"extract.classes": "a,b"}))
+
+
+def test_two_classes_of_one_file_have_a_store_each(tmp_path):
+    workspace, _ = workspace_in(tmp_path, {"extract.backbone": "patches:Patches"}, photos=True)
+    (tmp_path / "patches.py").write_text(BACKBONE + "class Larger(Patches):\n    size = (64, 128)")
+    assert sgg.extract(workspace).store != sgg.extract(workspace.override({"extract.backbone": "patches:Larger"})).store
+
+
+def test_images_match_neither_across_folders_nor_by_shifted_ids(ready, tmp_path):
+    scenes, path = ready[1], tmp_path / "detections.json"
+    with pytest.raises(sgg.UserError, match="none of the dataset's images"):
+        read_detections("coco", path, [], replace(scenes, names=np.char.add(b"b/", scenes.names)))
+    write(path, [own | {"image_id": own["image_id"] + 1} for own in bare(scenes, 0)])
+    with pytest.raises(sgg.UserError, match="counts its images from 1"):
+        read_detections("coco", path, ["c1", "c2", "c3", "c4"], scenes)
+
+
+def test_a_given_box_takes_the_best_detection_on_it_and_not_the_nearest():
+    found = torch.tensor([[0, 0, 10, 10, 0.002, 1], [0, 0, 10, 9, 0.95, 2]])
+    _, logits = QueryView.of(None, [found], 3, None).describe(torch.tensor([[0.0, 0, 0, 10, 10]]))
+    assert logits.softmax(1)[0, 2] == pytest.approx(0.95)

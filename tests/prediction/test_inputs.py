@@ -54,14 +54,14 @@ def test_wrong_inputs_are_refused(workspace, given, message):
         predictor(workspace)(**{"photo": workspace.folder / "0.jpg", "boxes": BOXES, "labels": LABELS} | given)
 
 
-@pytest.mark.parametrize("name", ["predcls", "sgcls"])
-def test_given_objects_are_kept_in_their_order(workspace, name):
-    graph = predictor(workspace, name)(workspace.folder / "0.jpg", boxes=BOXES, labels=LABELS, scores=[0.25, 1, 0.5])
+def test_given_objects_are_kept_in_their_order(workspace):
+    graph = predictor(workspace)(workspace.folder / "0.jpg", boxes=BOXES, labels=LABELS, scores=[0.25, 1, 0.5])
     assert [tuple(own.values()) for own in graph["objects"]] == list(zip(LABELS, BOXES, [0.25, 1, 0.5], strict=True))
 
 
-def test_a_run_on_ready_detections_gives_from_given_boxes_what_eval_gives(workspace, tmp_path):
-    sgg.evaluate(workspace, predictions=tmp_path / "eval.jsonl")
+@pytest.mark.parametrize("name", ["main", "sgcls"])
+def test_a_run_on_ready_detections_gives_from_given_boxes_what_eval_gives(workspace, tmp_path, name):
+    sgg.evaluate(workspace, name, predictions=tmp_path / "eval.jsonl")
     expected, dataset = (
         json.loads((tmp_path / "eval.jsonl").read_text().splitlines()[0]),
         sgg.CachedDataset(workspace, "val"),
@@ -69,7 +69,7 @@ def test_a_run_on_ready_detections_gives_from_given_boxes_what_eval_gives(worksp
     scene = to_record(dataset.scenes[0], dataset.scenes.vocabulary)
     for number, item in enumerate(scene["objects"]):
         item["score"] = 0.9 - number / 10
-    graph = predictor(workspace, "main")(workspace.folder / scene["image"], scene, top=1)
+    graph = predictor(workspace, name)(workspace.folder / scene["image"], scene, top=1)
     assert [own["score"] for own in graph["objects"]] == pytest.approx(
         [own["score"] for own in expected["objects"]], abs=1e-4
     )
@@ -88,7 +88,7 @@ def test_the_documented_loop_over_frames_gives_networks(workspace):
 
 
 def test_the_exported_graph_agrees_with_the_predictor_at_any_size(workspace, tmp_path):
-    model, path = predictor(workspace, "sgcls"), tmp_path / "model.onnx"
+    model, path = predictor(workspace), tmp_path / "model.onnx"
     session = onnxruntime.InferenceSession(sgg.export(model, path))
     names = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
     assert str(workspace.folder).encode() not in path.read_bytes()

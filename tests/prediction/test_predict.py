@@ -184,3 +184,10 @@ def test_no_detection_or_one_gives_an_empty_graph(workspace, predictor, photo, t
     assert predict_photos(predictor, [photo], tmp_path) == (1, [])
     [graph] = read(tmp_path / "graphs.jsonl")
     assert (len(graph["objects"]), graph["relations"]) == (objects, [])
+
+
+def test_given_objects_replace_the_detections(predictor, photo):
+    boxes, labels = [[5, 5, 60, 60], [40, 30, 120, 90]], list(predictor.vocabulary.classes[:-3:-1])
+    assert [own["box"] for own in predictor(photo, boxes=boxes)["objects"]] == boxes
+    graph = predictor(photo, boxes=boxes, labels=labels, scores=[0.25, 1])
+    assert [tuple(own.values()) for own in graph["objects"]] == list(zip(labels, boxes, [0.25, 1], strict=True))

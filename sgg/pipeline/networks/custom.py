@@ -95,7 +95,11 @@ class CustomNetwork(Network):
         return QueryView.of(self.feature_map(images), found, self.shape.logits, self.settings)
 
     def _rows(self, found: Mapping[str, Tensor], images: Tensor) -> Tensor:
-        boxes, labels, scores = (torch.as_tensor(found[key]).to(images) for key in ("boxes", "labels", "scores"))
+        keys = "boxes", "labels", "scores"
+        if not (isinstance(found, Mapping) and found.keys() >= set(keys)):
+            raise UserError(f"{self.name}.detect must give a dict of {', '.join(keys)} for each image")
+        boxes, labels, scores = (torch.as_tensor(found[key]).to(images) for key in keys)
+        boxes = boxes if boxes.numel() else boxes.view(0, 4)
         if boxes.shape != (len(labels), 4) or scores.shape != labels.shape:
             raise UserError(f"{self.name}.detect gave boxes of {list(boxes.shape)}; return [n, 4], with n of the rest")
         for wrong, problem in (

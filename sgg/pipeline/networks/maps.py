@@ -31,7 +31,7 @@ def map_channels(path: Path, size: tuple[int, int]) -> int:
                 shapes = [tuple(file.get_slice(key).get_shape()) for key in file.keys()]  # noqa: SIM118
     except (ValueError, EOFError, AttributeError, SafetensorError) as error:
         raise UserError(f"{path} cannot be read as one array: {first_line(error)}") from None
-    shape = shapes[0][len(shapes[0]) == 4 and shapes[0][0] == 1 :] if len(shapes) == 1 else ()
+    shape: tuple[int, ...] = shapes[0][len(shapes[0]) == 4 and shapes[0][0] == 1 :] if len(shapes) == 1 else ()
     if len(shape) != 3 or not all(shape):
         raise UserError(f"{path} holds {', '.join(map(str, shapes))}; save one array of [channels, height, width]")
     channels, height, width = shape

@@ -26,6 +26,8 @@ class QueryView:
     logits: Tensor
     """[images, queries, logits]."""
     settings: ExtractSettings
+    scores: Tensor | None = None
+    """[images, queries], where several may lie on one object. A given box then takes the best that matches it."""
 
     @classmethod
     def of(cls, feature_map: Tensor, found: Sequence[Tensor], logits: int, settings: ExtractSettings) -> "QueryView":
@@ -35,14 +37,17 @@ class QueryView:
         others = torch.minimum(_DOUBT * (1 - scores), scores / 2) / logits
         chances = others.repeat(1, 1, logits).scatter_(2, labels, scores)
         chances[..., 0] += 1 - chances.sum(2)
-        return cls(feature_map, rows[..., :4], chances.clamp(min=_LEAST).log(), settings)
+        return cls(feature_map, rows[..., :4], chances.clamp(min=_LEAST).log(), settings, scores[..., 0])
 
     def describe(self, rois: Tensor) -> tuple[None, Tensor]:
         """A box takes the logits of the query that it overlaps most, or zeros if none matches."""
         rois = upload(rois, self.boxes.device)
         images = rois[:, 0].long()
         overlaps = box_iou(rois[:, 1:], self.boxes.flatten(0, 1).float()).unflatten(1, self.boxes.shape[:2])
-        best, queries = overlaps[torch.arange(len(rois), device=rois.device), images].max(1)
+        overlaps = overlaps[torch.arange(len(rois), device=rois.device), images]
+        best, queries = overlaps.max(1)
+        if self.scores is not None:
+            queries = torch.where(overlaps >= MATCH_IOU, self.scores[images], -1).argmax(1)
         return None, self.logits[images, queries] * (best >= MATCH_IOU)[:, None]
 
     def detect(self, proposals: Tensor) -> list[Detections]:

@@ -65,7 +65,8 @@ class ModelFiles:
         for network in (network for network in networks if network and network.source):
             from sgg.pipeline.networks.custom import state_digest
 
-            contents += [cast(Source, network.source).digest, state_digest(network.build(network is self.detector))]
+            model, class_name = network.build(network is self.detector), network.name.rpartition(":")[2]
+            contents += [class_name, cast(Source, network.source).digest, state_digest(model)]
         return digest([network and (network.kind, network.config) for network in networks], contents)
 
     def detector_config(self) -> str | None:

@@ -145,7 +145,7 @@ class Job:
         if standardisers := system.model.standardisers:
             standardisers.fit(self.annotated_loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
         if self.init:
-            store = self.index and self.index.info
+            store = self.index.info if self.index else None
             start_from(self.init, system, self.spec.for_training(), self.inputs, store, self.workspace.home)
         return system
 

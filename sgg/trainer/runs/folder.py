@@ -157,7 +157,7 @@ class Run:
 
         info, weights = self.info, safetensors.torch.load(self.weights())
         return migrate_weights(
-            weights, info.format, info.train, info.store and info.store.shape, self.priors.vocabulary
+            weights, info.format, info.train, info.store.shape if info.store else None, self.priors.vocabulary
         )
 
     def statistics(self) -> Statistics:
@@ -220,7 +220,7 @@ def params_digests(workspace: Workspace) -> dict[str, str]:
 
 
 def portable(settings: ExtractSettings) -> ExtractSettings:
-    values = settings.model_dump(include=_DECISIVE | {"boxes"})
+    values = settings.model_dump(include=_DECISIVE | {"boxes", "classes"})
     for key in SOURCE_SETTINGS:
         kind, path = re.fullmatch(
             rf"((?:{'|'.join(DETECTOR_KINDS + BACKBONE_KINDS)}):|)(.*)", values[key] or "", re.S
