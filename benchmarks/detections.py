@@ -1,8 +1,7 @@
-"""SGDet on real photos with DETR and DINOv2, by the number of training photos, against DETR's own labels."""
+"""SGDet on real photos, against the detector's own labels: DETR by the number of training photos, and a ready file."""
 
 import json
 from pathlib import Path
-from statistics import mean
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ SETTINGS = {
     "extract": {"detector": "hf:facebook/detr-resnet-50", "boxes": ["annotated", "detected"], "size": 392},
     "train.task": "sgdet",
 }
-METRICS, SEEDS = ("R@50", "mR@50", "mAP@50"), range(3)
+METRICS = "R@50", "mR@50", "mAP@50"
 
 
 def _own_labels(workspace: sgg.Workspace) -> float:
@@ -36,16 +35,20 @@ def _own_labels(workspace: sgg.Workspace) -> float:
     return evaluator.results().metrics()["mAP@50"]
 
 
+def _trained(workspace: sgg.Workspace, name: str) -> Figures:
+    yield f"{name}: mAP@50 of the detector's labels", _own_labels(with_priors(workspace))
+    sgg.train(workspace)
+    metrics = sgg.evaluate(workspace).metrics
+    yield from ((f"  {metric}", metrics[metric]) for metric in METRICS)
+
+
 def run(scratch: Path) -> Figures:
     lines = SCENES.read_text().splitlines()
     train, val = ([line for line in lines if json.loads(line)["split"] == split] for split in ("train", "val"))
     workspace = sgg.init(scratch / "photos", overrides=write_scenes(scratch / "scenes.jsonl", lines) | SETTINGS)
     for photos in (50, 200, 650):
         write_scenes(scratch / "scenes.jsonl", train[:photos] + val)
-        yield f"{photos} training photos: mAP@50 of the detector's labels", _own_labels(with_priors(workspace))
-        runs = []
-        for seed in SEEDS:
-            sgg.train(workspace.override({"train.seed": seed}))
-            runs.append(sgg.evaluate(workspace).metrics)
-        yield from ((f"  {metric}", mean(own[metric] for own in runs)) for metric in METRICS)
-        yield "  the worst seed's mAP@50", min(own["mAP@50"] for own in runs)
+        yield from _trained(workspace, f"DETR, {photos} training photos")
+    ready = {"extract.detector": f"coco:{SCENES.resolve().with_name('detections.json')}", "extract.size": None}
+    yield from _trained(workspace.override(ready), "ready detections")
+    yield from _trained(workspace.override(ready | {"extract.backbone": None}), "ready detections, no photos")

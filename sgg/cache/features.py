@@ -33,6 +33,11 @@ class FeatureShape(BaseModel):
         return cls(roi=grid**2 * channels, channels=channels, grid=grid, logits=len(classes or ()), classes=classes)
 
     @property
+    def blank(self) -> bool:
+        """Ready detections with no backbone have one channel of zeros."""
+        return self.channels == 1
+
+    @property
     def union(self) -> int:
         return self.grid * self.grid * self.channels
 

@@ -140,7 +140,7 @@ def _compute(
                 weights=weights, settings=recorded, shape=shape, precision=precision, detector_config=config
             )
 
-        sizes = plan.estimate_bytes(scenes, wanted, info.shape, settings)
+        sizes = plan.estimate_bytes(scenes, wanted, info.shape, settings, ready.detections)
         _check_room(store.location, int(sizes.sum()))
         store.create(info)
         total = int(np.count_nonzero(sizes))

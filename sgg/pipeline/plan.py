@@ -11,7 +11,7 @@ import numpy as np
 from sgg.cache.features import FeatureShape
 from sgg.cache.store import DETECTION_SETTINGS
 from sgg.datasets.prepared import Prepared
-from sgg.errors import UserError
+from sgg.errors import MAX_BOXES, UserError
 from sgg.files.fingerprints import DIGESTS, digest, find
 from sgg.pipeline.detections import Detected, read_detections
 from sgg.pipeline.networks.maps import find_map, map_channels
@@ -131,7 +131,11 @@ def pending(keys: Keys, stored: np.ndarray) -> dict[BoxKind, np.ndarray]:
 
 
 def estimate_bytes(
-    scenes: Scenes, wanted: dict[BoxKind, np.ndarray], shape: FeatureShape, settings: ExtractSettings
+    scenes: Scenes,
+    wanted: dict[BoxKind, np.ndarray],
+    shape: FeatureShape,
+    settings: ExtractSettings,
+    ready: Detected | None = None,
 ) -> np.ndarray:
     """[images]: the uncompressed size of their wanted entries."""
     value = np.dtype(settings.dtype).itemsize
@@ -142,7 +146,8 @@ def estimate_bytes(
         counts * box_bytes + pairs * (6 + _distinct_share(scenes) * union_bytes) + union_bytes
     )
     if "detected" in wanted:
-        training, count = _guided(scenes, settings), settings.detections
+        training = _guided(scenes, settings)
+        count = np.minimum(np.diff(ready.offsets) if ready else MAX_BOXES, settings.detections)
         pairs = np.minimum(np.where(training, settings.train_pairs or 0, settings.eval_pairs), count * (count - 1) // 2)
         class_boxes = ~training * shape.class_boxes * shape.logits * 16
         size += wanted["detected"] * (count * (box_bytes + 20 + class_boxes) + pairs * (6 + union_bytes) + union_bytes)

@@ -76,8 +76,9 @@ class Setup:
 
     @property
     def learns_labels(self) -> bool:
-        """Whether a head's object logits would be used."""
-        return not self.train.task.gives_labels and self.train.labels == "learned"
+        """Whether a head's object logits would be used. With no features, a correction only harms a detector's."""
+        seeing = self.features is not None and not self.features.blank
+        return seeing and not self.train.task.gives_labels and self.train.labels == "learned"
 
     def label_table(self) -> nn.Embedding:
         """A trainable copy of the classes' word embeddings, less the mean that they share."""

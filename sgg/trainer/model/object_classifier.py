@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from sgg.errors import UserError
 from sgg.trainer.interface.graph import Layout
 from sgg.trainer.interface.setup import Setup
-from sgg.trainer.layers.features import FeatureLinear, feature_noise
+from sgg.trainer.layers.features import FeatureGate, FeatureLinear, feature_noise
 from sgg.trainer.layers.linear import Linear
 from sgg.trainer.layers.spatial import BOX_ENCODING, box_encoding, sides
 
@@ -28,7 +28,7 @@ class ObjectClassifier(nn.Module):
         class_of = torch.tensor(setup.priors.detector_classes(features))
         unknown = ~torch.isin(torch.arange(len(classes)), class_of)
         unknown[0] = False
-        if unknown.any() and not setup.learns_labels:
+        if unknown.any() and setup.train.labels == "detector":
             raise UserError(
                 f"train.labels is detector, but extract.detector does not score {unknown.sum()} of the classes, "
                 f"such as {classes[int(unknown.nonzero()[0])]!r}; set train.labels=learned, or see stats.class_map"
@@ -76,6 +76,7 @@ class Correction(nn.Module):
         self.roi, self.box = FeatureLinear(setup.features.roi, width), Linear(GEOMETRY, width)
         self.scores = Linear(setup.features.logits, width, bias=False) if setup.features.logits else None
         self.dropout, self.label = nn.Dropout(setup.train.dropout), Linear(width, setup.classes)
+        self.gate = FeatureGate(setup) if setup.features.logits else None  # with no detector, there is nothing to harm
         nn.init.zeros_(self.label.weight), nn.init.zeros_(self.label.bias)
 
     def forward(self, roi: Tensor, scores: Tensor | None, layout: Layout) -> Tensor:
@@ -84,4 +85,5 @@ class Correction(nn.Module):
         hidden = self.roi(self.noise(roi)) + self.box(geometry)
         if self.scores is not None and scores is not None:
             hidden = hidden + self.scores(4 * scores)
-        return self.label(self.dropout(hidden.relu()))
+        logits = self.label(self.dropout(hidden.relu()))
+        return self.gate(logits, layout.image_ids[layout.image_of]) if self.gate else logits

@@ -73,6 +73,7 @@ def _split_features(weights: dict[str, Any], shape: FeatureShape) -> None:
         weights[f"{_CORRECTION}.roi.weight"] = joined[:, : shape.roi] / feature_gain(shape.roi)
         if shape.logits:
             weights[f"{_CORRECTION}.scores.weight"] = joined[:, shape.roi :]
+            weights[f"{_CORRECTION}.gate.exponent"] = joined.new_zeros(())
 
 
 def _map_classes(weights: dict[str, Any], shape: FeatureShape, vocabulary: Vocabulary) -> None:
