@@ -115,9 +115,9 @@ train:
   background: null
   # adamw, or sgd with momentum 0.9.
   optimizer: adamw
-  # The peak rate, used as written at any batch size.
-  learning_rate: 0.004
-  # Applied to matrices, not to biases or norms; null falls as the steps grow, and is 0.0001 with sgd.
+  # The peak rate, used as written at any batch size; null is 0.004, or 0.0002 with init.
+  learning_rate: null
+  # Applied to matrices, not to biases or norms; null falls as the steps grow, and is 0.0001 with sgd or init.
   weight_decay: null
   # The share of the steps over which the rate rises.
   warmup: 0.05

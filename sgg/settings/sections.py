@@ -239,10 +239,10 @@ class TrainSettings(Section):
     """The share of an image's unrelated pairs in a step, which weigh for all of them; null follows the head."""
     optimizer: Literal["adamw", "sgd"] = "adamw"
     """adamw, or sgd with momentum 0.9."""
-    learning_rate: Annotated[float, Field(gt=0)] = 0.004
-    """The peak rate, used as written at any batch size."""
+    learning_rate: Annotated[float, Field(gt=0)] | None = None
+    """The peak rate, used as written at any batch size; null is 0.004, or 0.0002 with init."""
     weight_decay: Annotated[float, Field(ge=0)] | None = None
-    """Applied to matrices, not to biases or norms; null falls as the steps grow, and is 0.0001 with sgd."""
+    """Applied to matrices, not to biases or norms; null falls as the steps grow, and is 0.0001 with sgd or init."""
     warmup: Share = 0.05
     """The share of the steps over which the rate rises."""
     schedule: Literal["cosine", "constant"] = "cosine"

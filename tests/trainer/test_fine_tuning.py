@@ -16,6 +16,7 @@ def test_a_run_continues_from_the_very_weights_of_another(small):
         dict(job.build_system().named_parameters()),
         {name: first.state()[name] for name, _ in job.build_system().named_parameters()},
     )
+    assert job.spec.train.learning_rate < first.info.train.learning_rate / 10 and job.schedule.weight_decay < 1e-3
     sgg.train(small.override({"train": settings | {"seed": 5}}), "first", force=True)
     assert job_of(small, init="first", seed=1, **settings).fingerprint != job.fingerprint
 

@@ -4,3 +4,5 @@ data:
   source: vrd
 extract:
   backbone: null
+train:
+  learning_rate: 0.002

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class Schedule:
         self.epoch_steps = min(math.ceil(len(images) / settings.batch_size), settings.steps or len(images))
         self.steps = settings.steps or settings.epochs * self.epoch_steps
         self.epochs = math.ceil(self.steps / max(1, self.epoch_steps))
+        self._peak_rate = cast(float, settings.learning_rate)  # the spec has completed it
         self._relation_offsets = ragged.offsets(scenes.relation_counts[images])
         self.resampling: Resampling | None = None
         if resample:
@@ -87,11 +89,15 @@ class Schedule:
         settings = self.settings
         if settings.weight_decay is not None:
             return settings.weight_decay
-        return min(1, _FORGETTING / (settings.learning_rate * self.steps)) if settings.optimizer == "adamw" else 1e-4
+        return (
+            min(1, _FORGETTING / (self._peak_rate * self.steps))
+            if settings.optimizer == "adamw" and not settings.init
+            else 1e-4
+        )
 
     def learning_rate(self, step: int) -> float:
         warmup = self.settings.warmup * self.steps
         if step < warmup:
-            return self.settings.learning_rate * (0.1 + 0.9 * step / warmup)
+            return self._peak_rate * (0.1 + 0.9 * step / warmup)
         cosine = (1 + math.cos(math.pi * (step - warmup) / (self.steps - warmup))) / 2
-        return self.settings.learning_rate * (cosine if self.settings.schedule == "cosine" else 1)
+        return self._peak_rate * (cosine if self.settings.schedule == "cosine" else 1)

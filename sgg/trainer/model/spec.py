@@ -17,6 +17,9 @@ from sgg.trainer.modules import MODULES
 
 Kind = TypeVar("Kind", bound=Component)
 
+_RATE, _FINE_TUNING_RATE = 0.004, 0.0002
+"""At the first, a model forgets most of what it started with."""
+
 REGISTRIES: dict[str, Mapping[str, Any]] = {"head": HEADS, "modules": MODULES, "debias": DEBIAS, "loss": LOSSES}
 """By the key of `train` that chooses from each."""
 BUILT_IN: Mapping[str, type[Component]] = ChainMap(*cast(Any, reversed(REGISTRIES.values())))
@@ -83,6 +86,8 @@ class Spec:
         values["frequency_bias"] |= not self.head.type.learned  # it has nothing else to predict from
         wanted = self.train.context_loss or any(own.type.needs_context_loss for own in self.debias)
         values["context_loss"] = wanted and values["frequency_bias"] and self.head.type.learned
+        if values["learning_rate"] is None:
+            values["learning_rate"] = _FINE_TUNING_RATE if self.train.init else _RATE
         if values["background"] is None:
             values["background"] = max([self.head.type.background, *(own.type.background for own in self.modules)])
         return replace(self, train=TrainSettings.model_validate(values))
