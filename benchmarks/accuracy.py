@@ -8,7 +8,7 @@ import sgg
 from benchmarks.photos import photo_workspace
 from benchmarks.timing import Figures
 
-HEADS = ("mlp", "transformer", "motifs")
+HEADS = ("mlp",)
 PLAIN = {
     "extract.precision": "float32",
     "extract.dtype": "float16",

@@ -1,4 +1,4 @@
-"""`sgg extract` with Hugging Face's networks on 500 real photos, against a plain Transformers loop. Both start cold."""
+"""`sgg extract` with Hugging Face's networks on real photos, against a plain Transformers loop. Both start cold."""
 
 import json
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.photos import SCENES, write_scenes
 from benchmarks.timing import Figures, timed
 
-PHOTOS = 500
+PHOTOS = 500, 250, 100
 NETWORKS = {
     "facebook/dinov2-small": "backbone",
     "google/siglip-base-patch16-224": "backbone",
@@ -36,13 +36,13 @@ def run(scratch: Path) -> Figures:
     import sgg
     from sgg.pipeline.networks.weights import locate
 
-    settings = write_scenes(scenes := scratch / "scenes.jsonl", SCENES.read_text().splitlines()[:PHOTOS])
     for number, (name, role) in enumerate(NETWORKS.items()):
+        settings = write_scenes(scenes := scratch / "scenes.jsonl", SCENES.read_text().splitlines()[: PHOTOS[number]])
         own = {"backbone": None, role: f"hf:{name}", "boxes": ["annotated", "detected"][: 1 + (role == "detector")]}
         sgg.prepare(workspace := sgg.init(scratch / str(number), overrides=settings | {"extract": own}))
         locate(workspace.settings.extract, workspace.folder)  # downloads it
         plain = timed(Path(__file__).parents[1], f"python -m benchmarks.networks {name} {scenes}").seconds
-        yield f"{name}, the plain loop: seconds", plain
+        yield f"{name}, {PHOTOS[number]} photos, the plain loop: seconds", plain
         yield "  sgg extract: seconds", (tuned := timed(workspace.folder, "sgg extract").seconds)
         yield "  times as fast", plain / tuned
 

@@ -33,14 +33,13 @@ def _released_study(scratch: Path) -> float:
 def run(scratch: Path) -> Figures:
     folder = photo_workspace(scratch / "new").folder
     yield f"sgg {STUDY}, as released: seconds", (released := _released_study(scratch))
-    for name, options in (("with today's defaults", ""), ("with its 10 epochs", "-S train.epochs=10")):
-        yield f"  {name}: times as fast", released / timed(folder, f"sgg {STUDY} {options}").seconds
+    yield "  today: times as fast", released / timed(folder, f"sgg {STUDY}").seconds
 
-    for command in ("sgg train", "sgg train -S train.head=transformer -S train.width=512 -S train.epochs=2"):
-        yield f"{command}: seconds", (alone := _seconds(folder, command, 3))
+    for command in ("sgg train", "sgg train -S train.head=transformer -S train.width=512 -S train.steps=25"):
+        yield f"{command}: seconds", (alone := _seconds(folder, command, 2))
         with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
             try:
-                beside = _seconds(folder, command, 3)
+                beside = _seconds(folder, command, 2)
             finally:
                 neighbour.kill()
         yield "  beside a busy process, over that", beside / alone
