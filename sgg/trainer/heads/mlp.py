@@ -1,6 +1,6 @@
 """sgg's own head: one hidden layer on each pair.
 
-On VRD, no context among pairs or objects measurably beats it, and without any it needs only a third of the background.
+On VRD, no published head measurably beats it, and with no context it needs only a third of the background.
 """
 
 from torch import Tensor
