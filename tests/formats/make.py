@@ -31,7 +31,7 @@ SETTINGS = {
         "precision": "float32",
     },
     "stats": {"words": "glove:words.txt", "samples": 2},
-    "train": {"width": 8, "epochs": 1, "precision": "float32"},
+    "train": {"width": 8, "object_width": 8, "epochs": 1, "precision": "float32"},
 }
 
 
