@@ -25,14 +25,14 @@ MODELS = {
 }
 LOSSES_BY_VERSION = {
     3: {
-        "mlp": 2.5877,
-        "freq": 2.1489,
-        "product": 2.6394,
-        "imp": 4.6949,
-        "motifs": 4.6778,
-        "transformer": 4.6547,
-        "grcnn": 4.6680,
-        "bgnn": 3.0087,
+        "mlp": 2.6314,
+        "freq": 2.1948,
+        "product": 2.6832,
+        "imp": 4.7813,
+        "motifs": 4.7644,
+        "transformer": 4.7353,
+        "grcnn": 4.7508,
+        "bgnn": 3.0541,
         "lam": 0.4369,
         "lcm": 0.4346,
         "eem": 0.5256,
@@ -46,7 +46,7 @@ LOSSES_BY_VERSION = {
         "cross-entropy": 0.4373,
         "multi-label": 0.4370,
         "focal": 0.2258,
-        "sgdet": 2.7385,
+        "sgdet": 2.7897,
     }
 }
 METRICS_BY_VERSION = {
