@@ -162,7 +162,12 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     import dask
     from distributed import LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "security": True, "silence_logs": logging.CRITICAL}
+    options: dict[str, Any] = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "security": True,
+        "silence_logs": logging.CRITICAL,
+    }
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # or two studies would want one HTTP port
     with (
         _spawning_workers(),

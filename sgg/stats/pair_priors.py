@@ -37,9 +37,13 @@ class FrequencyPrior(nn.Module):
     def counts(self, subjects: Tensor, objects: Tensor) -> Tensor:
         """Two [pairs] of classes to [pairs, predicates]."""
         wanted = (subjects * self.classes + objects)[:, None]
-        rows = torch.searchsorted(self.class_pairs, wanted) + torch.arange(self.most_rows, device=wanted.device)
-        own = self.triple_counts.take(rows) * (self.class_pairs.take(rows) == wanted)
-        return own.new_zeros(own.shape[0], len(self.pseudo_counts)).scatter_add_(1, self.predicates.take(rows), own)
+        if torch.compiler.is_exporting():  # ONNX has no binary search
+            first = (self.class_pairs < wanted).sum(1, keepdim=True)
+        else:
+            first = torch.searchsorted(self.class_pairs, wanted)
+        rows = first + torch.arange(self.most_rows, device=wanted.device)
+        own = self.triple_counts[rows] * (self.class_pairs[rows] == wanted)
+        return own.new_zeros(own.shape[0], len(self.pseudo_counts)).scatter_add_(1, self.predicates[rows], own)
 
     def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
         """Two [pairs] of classes to [pairs, predicates] probabilities."""
