@@ -10,26 +10,15 @@ import numpy as np
 from typing_extensions import TypedDict
 
 from sgg.console import say
+from sgg.datasets.formats.coco import CocoCategory, CocoImage
 from sgg.datasets.formats.reader import Box, checked, corners, load_json
 from sgg.errors import MAX_CLASSES, UserError
 from sgg.structures import ragged
-from sgg.structures.records import ImageName, Side, Text, read_records
+from sgg.structures.records import ImageName, read_records
 from sgg.structures.scenes import BACKGROUND, Scenes, normal_name
 
 _SLACK, _MOST_OUTSIDE = 1.1, 0.05
 """So large a share of the boxes may reach beyond so many times their image's sides."""
-
-
-class _Image(TypedDict):
-    id: str
-    file_name: ImageName
-    width: NotRequired[Side | None]
-    height: NotRequired[Side | None]
-
-
-class _Category(TypedDict):
-    id: int
-    name: Text
 
 
 class _Result(TypedDict):
@@ -41,8 +30,8 @@ class _Result(TypedDict):
 
 
 class _File(TypedDict):
-    images: NotRequired[list[_Image]]
-    categories: NotRequired[list[_Category]]
+    images: NotRequired[list[CocoImage]]
+    categories: NotRequired[list[CocoCategory]]
     annotations: list[_Result]
 
 

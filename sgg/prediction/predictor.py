@@ -201,13 +201,10 @@ class Predictor:
         """With the objects that the graph has, unless they are to be detected."""
         scene, given, upright, store = image.scene, image.objects, self.upright(image), self.run.info.store
         width, height = (scene.get("width"), scene.get("height")) if scene else (None, None)
-        size = (
-            image.pixels.size
-            if image.pixels
-            else (width, height)
-            if width and height
-            else image_size(image.path, upright)
-        )
+        if image.pixels:
+            size = image.pixels.size
+        else:
+            size = (width, height) if width and height else image_size(image.path, upright)
         if self._maps and image.pixels:
             raise UserError(f"{self.run.folder} is a run on ready maps, which it finds by an image's name; give a path")
         ready = Ready(feature_map=self._maps and find_map(self._maps, image.name))

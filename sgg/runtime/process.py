@@ -15,7 +15,7 @@ def configure_process(ignore_interrupts: bool = False) -> None:
     if ignore_interrupts:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a thread that spins takes the core that it is waiting for
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # importing torch makes a million objects, and no garbage
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)  # importing torch makes many objects, and little garbage
     atexit.register(gc.freeze)  # nor need they be searched on the way out
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # sgg has its own limit on pixels
     warnings.filterwarnings("ignore", "Corrupt EXIF data")  # it counts as none

@@ -15,14 +15,14 @@ Entry = TypeVar("Entry", bound=Mapping[str, Any])
 Value = TypeVar("Value")
 
 
-class _Image(TypedDict):
+class CocoImage(TypedDict):
     id: str
     file_name: ImageName
     width: NotRequired[Side | None]
     height: NotRequired[Side | None]
 
 
-class _Category(TypedDict):
+class CocoCategory(TypedDict):
     id: int
     name: Text
 
@@ -42,10 +42,10 @@ class _Relation(TypedDict):
 
 
 class _File(TypedDict):
-    images: list[_Image]
-    categories: list[_Category]
+    images: list[CocoImage]
+    categories: list[CocoCategory]
     annotations: list[_Annotation]
-    rel_categories: list[_Category]
+    rel_categories: list[CocoCategory]
     rel_annotations: list[_Relation]
 
 
@@ -63,7 +63,7 @@ def _read(source: Path, changes: Changes) -> Annotations:
     return Annotations(records, classes, predicates)
 
 
-def _names(categories: list[_Category]) -> list[str]:
+def _names(categories: list[CocoCategory]) -> list[str]:
     return [name for _, name in sorted({(entry["id"], entry["name"]) for entry in categories})]
 
 

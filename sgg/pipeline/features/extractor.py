@@ -111,11 +111,8 @@ class Extractor:
 
     def choose_precision(self, requests: Sequence[Request]) -> Precision:
         """Switch to the first 16-bit type whose stored features agree with float32 on the first readable images."""
-        choices = (
-            candidates(self.device)
-            if self.settings.precision == "auto" and any(own.can_narrow for own in self.exact)
-            else []
-        )
+        may_narrow = self.settings.precision == "auto" and any(own.can_narrow for own in self.exact)
+        choices = candidates(self.device) if may_narrow else []
         images = self._trial_images(requests) if choices else []
         self._use("float32")
         exact = self._trial(images, "float16")
