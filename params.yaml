@@ -77,11 +77,12 @@ stats:
 train:
   # predcls (boxes and labels are given), sgcls (boxes are) or sgdet (neither is).
   task: predcls
-  # The relation head, or your own module:Class. Built in: mlp, freq, product, imp, motifs, transformer, grcnn, bgnn.
+  # The relation head, or your own module:Class. Built in: mlp, freq, product, imp, motifs, transformer, grcnn, bgnn,
+  # vtranse, msdn, vctree, kern, gsm, mem, gps-net, sha, squat, penet.
   head: mlp
   # Modules that go with the head, or your own module:Class. Built in: lam, lcm, eem, scene, transfer, calibration.
   modules: []
-  # Debiasing methods, or your own module:Class. Built in: bls, reweight, tde, logit-adjust.
+  # Debiasing methods, or your own module:Class. Built in: ietrans, bls, reweight, gcl, cogtree, tde, logit-adjust.
   debias: []
   # The predicate loss, or your own module:Class. Built in: cross-entropy, multi-label, focal.
   loss: multi-label
@@ -189,6 +190,90 @@ train:
     # The share of the first epoch in which only the confidence and the classifier learn.
     warmup: 0.4
 
+  # VTransE: a predicate is the translation between its subject and its object.
+  vtranse:
+    # true is the paper's translation alone, without the toolkits' spatial gate and union feature.
+    pure: false
+
+  # MSDN: gated messages between objects and pairs.
+  msdn:
+    # Exchanges, with shared weights.
+    steps: 2
+
+  # VCTree: tree LSTMs over a tree that joins the objects which look related.
+  vctree:
+    # Dropout on the label decoder's state.
+    dropout: 0.2
+
+  # KERN: gated graph networks whose edges are the training split's statistics.
+  kern:
+    # Rounds of messages, with shared weights.
+    steps: 3
+    # The width of a node. Each pair has one for each predicate, so this sets the cost.
+    node_width: 32
+    # Outside PredCls, refine the labels by the classes' co-occurrence.
+    object_graph: true
+
+  # After Qi et al.: a translation between subject and object, and graph self-attention for the whole scene.
+  gsm:
+    # Attention heads.
+    heads: 8
+
+  # After Wang et al.: iterative message passing, with a spatial memory of objects and one of relations.
+  mem:
+    # Rounds that use the memories, after a first one without.
+    rounds: 2
+    # The depth of each memory.
+    channels: 16
+
+  # GPS-Net: direction-aware messages, a loss by each object's priority, and a softened, gated prior.
+  gps-net:
+    # Outside PredCls, objects in many relations count more in the loss on labels.
+    node_priority: true
+    # Add the class pair's softened prior to the logits, as far as the pair asks for it.
+    gated_prior: true
+
+  # Stacked hybrid attention: the Transformer head with one stream for the looks and one for the labels.
+  sha:
+    # Attention heads.
+    heads: 8
+    # Dropout on each sub-layer's output.
+    dropout: 0.1
+    # Normalise before each sub-layer, as LANDMARK's equations do; false normalises after it, as the toolkits do.
+    norm_first: true
+    # Layers of the object context, of four blocks each.
+    object_layers: 4
+    # Layers of the edge context.
+    edge_layers: 2
+
+  # SQUAT: attention between the objects and those pairs that look related.
+  squat:
+    # Layers of quad attention.
+    layers: 3
+    # Attention heads.
+    heads: 4
+    # Dropout on each sub-layer's output.
+    dropout: 0.1
+    # The share of an image's pairs that are updated.
+    rho: 0.7
+    # The share that are attended to.
+    beta: 0.7
+    # The most pairs of an image in either share. Attention grows with their square.
+    most_edges: 64
+    # The share of the first epoch in which attention is left out, while the selection learns.
+    warmup: 0.2
+
+  # PE-Net: a pair is classified by its cosine to prototypes, which come from the predicates' words.
+  penet:
+    # true is REACT: a linear layer joins the subject and the object.
+    react: false
+    # Dropout in its layers.
+    dropout: 0.2
+    # The least squared distance between two prototypes.
+    apart: 7.0
+    # How much nearer a pair should be to its own prototype than to the ten nearest others.
+    near: 1.0
+
   # LAM: the two labels choose the channels of the union feature.
   lam:
     # Channels between its two convolutions.
@@ -239,6 +324,15 @@ train:
     # Whether confidence in the background counts; it is near 1 for most pairs.
     background: false
 
+  # IETrans: a plain model moves relations to more informative predicates, and labels unannotated pairs.
+  ietrans:
+    # The share of the relations with a more general predicate that each triple takes.
+    internal: 0.7
+    # The share of the unannotated, overlapping pairs that get a predicate, the most likely related first.
+    external: 1.0
+    # No pair is added with a predicate in this top share.
+    frequent: 0.3
+
   # Bi-level sampling: images with rare predicates come more often, without their frequent ones.
   bls:
     # Predicates with a smaller share of the relations are repeated.
@@ -252,6 +346,18 @@ train:
   reweight:
     # A predicate weighs frequency ** -power.
     power: 0.5
+
+  # Group collaborative learning: classifiers on balanced samples of ever more predicates, with distillation.
+  gcl:
+    # A group ends where a predicate is this many times rarer than its first.
+    ratio: 4.0
+    # No group ends at a smaller share of the relations than this.
+    floor: 0.0005
+
+  # CogTree: a class-balanced loss, and one down a tree of the predicates that a plain model confuses.
+  cogtree:
+    # A predicate with n relations weighs (1 - beta) / (1 - beta ** n).
+    beta: 0.999
 
   # At test time, subtract what the model says of the mean object and pair vectors.
   tde:

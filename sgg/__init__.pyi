@@ -35,6 +35,7 @@ from .trainer.interface.graph import IGNORED as IGNORED
 from .trainer.interface.graph import Graph as Graph
 from .trainer.interface.graph import Targets as Targets
 from .trainer.interface.setup import Setup as Setup
+from .trainer.interface.setup import TeacherScores as TeacherScores
 from .trainer.interface.setup import TrainingData as TrainingData
 from .trainer.train import train as train
 from .workspace import Workspace as Workspace

@@ -28,6 +28,8 @@ app = typer.Typer(
 
 Overrides = Annotated[list[str] | None, Option("-S", "--set", metavar="KEY=VALUE", help="Change a setting.")]
 SplitOption = Annotated[Literal["train", "val", "test"], Option(help="The split to score.")]
+Protocol = Literal["vg", "vrd", "open-images"]
+ProtocolOption = Annotated[Protocol, Option(help="vrd scores annotated pairs only; open-images adds wmAP.")]
 Json = Annotated[bool, Option("--json", help="Print only JSON.")]
 Ks = Annotated[list[int] | None, Option("-k", "--k", min=1, help="A K to score at; repeat it for several.")]
 ZeroShot = Annotated[Path | None, Option(help="A JSON list of zero-shot triples, instead of deriving them.")]
@@ -142,7 +144,7 @@ def train(
 def evaluate(
     name: Annotated[str, Argument(help="The run.")] = "main",
     split: SplitOption = "val",
-    protocol: Annotated[Literal["vg", "vrd"], Option(help="vrd scores annotated pairs only.")] = "vg",
+    protocol: ProtocolOption = "vg",
     k: Ks = None,
     zero_shot: ZeroShot = None,
     predictions: Annotated[Path | None, Option(help="Write the predictions to this file.")] = None,
@@ -185,7 +187,7 @@ def ablate(
     grid: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Try each of these values.")] = None,
     seeds: Annotated[int | None, Option(min=1, help="Seeds for each row; 3 unless the study says.")] = None,
     split: Annotated[Literal["val", "test"], Option(help="test scores the finished cells and trains none.")] = "val",
-    protocol: Annotated[Literal["vg", "vrd"] | None, Option(help="vg unless the study says.")] = None,
+    protocol: Annotated[Protocol | None, Option(help="vg unless the study says.")] = None,
     folds: Annotated[int | None, Option(min=1, help="Cross-validate over the train and val images.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells and estimate the time.")] = False,
     overrides: Overrides = None,

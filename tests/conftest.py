@@ -34,3 +34,11 @@ def small(_small, tmp_path):
 
     shutil.copytree(_small.folder, tmp_path / "small")
     return Workspace.open(tmp_path / "small")
+
+
+@pytest.fixture
+def no_gradients():
+    import torch
+
+    with torch.no_grad():
+        yield

@@ -8,6 +8,7 @@ import numpy as np
 from sgg.errors import UserError
 from sgg.evaluation.keys import KS, predicate_groups, recall_metrics
 from sgg.evaluation.matching import DETECTION, Matches, judge_detections, mean_average_precision, object_overlaps
+from sgg.evaluation.open_images import JUDGED, LENGTH, average_precisions, judge_triples, listed_triples
 from sgg.evaluation.ranking import Prediction, Ranking
 from sgg.evaluation.results import Results
 from sgg.evaluation.zero_shot import find_zero_shot
@@ -45,8 +46,9 @@ class Evaluator:
             self._zero_shot, self._zero_shot_source = find_zero_shot(scenes, split, zero_shot)
         self._judges_objects = not only or task.object_metric in only
         self._waiting = {image: position for position, image in enumerate(scenes.images(split).tolist())}
-        self._rankings = sorted({recall.ranking for recall in recalls})
-        self._depth = min(max(ks), np.iinfo(np.int32).max)
+        self._judged = [np.empty(0, JUDGED)] * len(self._truth) if protocol == "open-images" else []
+        self._rankings = sorted({recall.ranking for recall in recalls} | ({protocol} if self._judged else set()))
+        self._depth = min(max(*ks, LENGTH * bool(self._judged)), np.iinfo(np.int32).max)
         self._ranks = np.full((len(self._rankings), len(self._truth.relations)), self._depth, np.int32)
         self._correct_labels = 0
         self._detections = [np.empty(0, DETECTION)] * len(self._truth)
@@ -63,12 +65,14 @@ class Evaluator:
         if not (len(truth.relations) and len(prediction.boxes)):
             return
         overlaps = object_overlaps(prediction, truth)
+        predicates = self._truth.vocabulary.predicates + unknown_predicates
         try:
-            ranks = self._first_hits(
-                prediction, truth, overlaps, self._truth.vocabulary.predicates + unknown_predicates
-            )
+            ranks = self._first_hits(prediction, truth, overlaps, predicates)
         except FloatingPointError:
             raise UserError(f"the prediction for {truth.name} has scores that are not finite in float32") from None
+        if self._judged:
+            triples = listed_triples(prediction, predicates)
+            ranks[self._protocol], self._judged[position] = judge_triples(triples, prediction, truth, self._depth)
         start = self._truth.relation_offsets[position]
         self._ranks[:, start : start + len(truth.relations)] = [ranks[name] for name in self._rankings]
         if self._task.gives_boxes:
@@ -99,6 +103,7 @@ class Evaluator:
     def results(self) -> Results:
         scenes, names = self._scenes, self._scenes.vocabulary.predicates
         train_counts = scenes.predicate_counts(scenes.images("train"))
+        support = np.bincount(self._truth.relations[:, 2], minlength=len(names))
         return Results(
             split=self._split,
             task=self._task,
@@ -116,6 +121,7 @@ class Evaluator:
             zero_shot=self._zero_shot,
             rankings=self._rankings,
             ranks=self._ranks.copy(),
+            precisions=average_precisions(np.concatenate(self._judged), support) if self._judged else None,
         )
 
     def _object_metric(self) -> float | None:

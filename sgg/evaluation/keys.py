@@ -10,8 +10,8 @@ from sgg.settings.sections import Protocol
 from sgg.structures.task import Task
 
 KS = (20, 50, 100)
-
-
+WEIGHTED = ("wmAP_rel", "wmAP_phr", "score_wtd")
+"""Open Images' own metrics."""
 GROUPS = ("head", "body", "tail")
 
 _VG150 = {  # BGNN's partition (Li et al. 2021)
@@ -33,7 +33,7 @@ _ENDS = np.array([7, 28])  # of the head and the body, among 50
 class Recall(NamedTuple):
     k: int
     ranking: str = "constrained"
-    """The list whose top k is searched: constrained, unconstrained, annotated (pairs only) or top{N}."""
+    """The list whose top k is searched: constrained, unconstrained, annotated (pairs), top{N} or open-images."""
     among: str = "all"
     """The annotated triples that count: all, zero-shot, or a group of predicates."""
     by_predicate: bool = False
@@ -57,9 +57,11 @@ def recall_metrics(
         for name, recall in {"R": plain, "mR": mean, "zR": plain._replace(among="zero-shot")}.items():
             metrics[f"{name}@{k}"] = (recall,)
             metrics[f"ng{name}@{k}"] = (recall._replace(ranking="unconstrained"),)
+        if protocol == "open-images":
+            metrics[f"R@{k}"] = (Recall(k, protocol, pooled=True),)
         if task.gives_boxes:
             metrics[f"A@{k}"] = (Recall(k, "annotated", pooled=True),)
-        metrics[f"F@{k}"] = (plain, mean)
+        metrics[f"F@{k}"] = (*metrics[f"R@{k}"], mean)
         for group in GROUPS:
             metrics[f"{group}_mR@{k}"] = (mean._replace(among=group),)
         for n in top_n:
@@ -70,7 +72,8 @@ def recall_metrics(
 
 def metric_names(task: Task, protocol: Protocol = "vg", ks: Sequence[int] = KS, top_n: Sequence[int] = ()) -> list[str]:
     """The keys of `Results.metrics` that are percentages, which leaves out its counts."""
-    return [*recall_metrics(task, protocol, ks, top_n), *filter(None, [task.object_metric])]
+    weighted = WEIGHTED if protocol == "open-images" else ()
+    return [*recall_metrics(task, protocol, ks, top_n), *weighted, *filter(None, [task.object_metric])]
 
 
 def predicate_groups(predicates: tuple[str, ...], train_counts: np.ndarray) -> np.ndarray:

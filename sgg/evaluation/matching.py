@@ -72,6 +72,12 @@ def judge_detections(labels: np.ndarray, scores: np.ndarray, overlaps: np.ndarra
     return detections
 
 
+def interpolated_precision(correct: np.ndarray) -> np.ndarray:
+    """At each rank of a list, the best precision from there on; then a 0, for the recall that it never reaches."""
+    precision = np.append(np.cumsum(correct) / np.arange(1, len(correct) + 1), 0)
+    return np.maximum.accumulate(precision[::-1])[::-1]
+
+
 def mean_average_precision(detections: np.ndarray, annotated_labels: np.ndarray) -> float:
     """As COCO computes it at one overlap: in percent, over the classes that are annotated."""
     ranked = detections[np.lexsort((-detections["score"], detections["label"]))]
@@ -79,8 +85,6 @@ def mean_average_precision(detections: np.ndarray, annotated_labels: np.ndarray)
     starts, ends = np.searchsorted(ranked["label"], [classes, classes + 1])
     averages = []
     for start, end, total in zip(starts, ends, totals, strict=True):
-        found = np.cumsum(ranked["correct"][start:end])
-        precision = np.append(found / np.arange(1, len(found) + 1), 0)
-        best_from_here = np.maximum.accumulate(precision[::-1])[::-1]
-        averages.append(best_from_here[np.searchsorted(found / total, _RECALLS)].mean())
+        correct = ranked["correct"][start:end]
+        averages.append(interpolated_precision(correct)[np.searchsorted(np.cumsum(correct) / total, _RECALLS)].mean())
     return 100 * float(np.mean(averages))

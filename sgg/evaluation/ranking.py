@@ -87,9 +87,9 @@ class Ranking:
         """Each pair's best predicate."""
         return self._triples(np.arange(len(self.pairs)), self._table.argmax(axis=1))
 
-    def unconstrained(self) -> Triples:
-        """The best triples when all predicates of all pairs compete."""
-        return self._triples(*np.divmod(self._best_cells(), len(self._numbers)))
+    def unconstrained(self, per_pair: int | None = None) -> Triples:
+        """The best triples when all predicates of all pairs compete, or only each pair's few best."""
+        return self._triples(*np.divmod(self._best_cells(per_pair), len(self._numbers)))
 
     def places(self, rows: np.ndarray, predicates: np.ndarray) -> np.ndarray:
         """How many predicates of the pair in each row come before the given one; infinite if it is no candidate."""
@@ -105,9 +105,11 @@ class Ranking:
         ranks[best] = np.arange(len(best))
         return ranks[rows * len(self._numbers) + self._columns[predicates]]
 
-    def _best_cells(self) -> np.ndarray:
+    def _best_cells(self, per_pair: int | None = None) -> np.ndarray:
         scores = self._table * self._pair_scores[:, None]
         scores[self._table < 0] = UNLISTED  # an object score of zero would turn it into a candidate
+        if per_pair:
+            np.put_along_axis(scores, np.argsort(-self._table, kind="stable")[:, per_pair:], UNLISTED, axis=1)
         return _top(scores.ravel(), self.depth)
 
     def _triples(self, rows: np.ndarray, columns: np.ndarray) -> Triples:

@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 
 from sgg.errors import UserError, check_format
-from sgg.evaluation.keys import GROUPS, Recall, metric_names, predicate_groups, recall_metrics
+from sgg.evaluation.keys import GROUPS, WEIGHTED, Recall, metric_names, predicate_groups, recall_metrics
 from sgg.files.atomic import replacing
 from sgg.files.fingerprints import checked_arrays, digest
 from sgg.settings.sections import Protocol
@@ -78,6 +78,13 @@ class Results:
     """[rankings, triples]: the rank of the first hit, from 0; the largest K for a miss."""
     weights: str | None = None
     """The digest of the weights that were scored, where they are a run's."""
+    precisions: np.ndarray | None = None
+    """[2, predicates]: under Open Images' protocol, the average precision of relations and of phrases."""
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        """[predicates]: the annotated triples."""
+        return np.bincount(self.predicates, minlength=len(self.predicate_names))
 
     @cached_property
     def recalls(self) -> dict[str, tuple[Recall, ...]]:
@@ -102,8 +109,16 @@ class Results:
         """In percent; None where there is nothing to measure."""
         if key == self.task.object_metric:
             return self.object_metric
+        if key in WEIGHTED:
+            return self._weighted()[WEIGHTED.index(key)] if self.support.any() else None
         values = [value for recall in self.recalls[key] if (value := self.tally(recall).value) is not None]
         return float(harmonic_mean(values)) if values else None
+
+    def _weighted(self) -> tuple[float, float, float]:
+        assert self.precisions is not None
+        relations, phrases = (100 * self.precisions @ self.support / self.support.sum()).tolist()
+        recall = self.tally(Recall(50, self.protocol, pooled=True)).value or 0.0
+        return relations, phrases, 0.2 * recall + 0.4 * relations + 0.4 * phrases
 
     def metrics(self) -> dict[str, float | None]:
         """Flat keys: every metric, then four counts."""
@@ -118,7 +133,7 @@ class Results:
         """A row for each predicate, the most frequent in training first. Without support, its recalls are missing."""
         import pandas as pd
 
-        support = np.bincount(self.predicates, minlength=len(self.predicate_names))
+        support = self.support
         columns: dict[str, Any] = {
             "predicate": self.predicate_names,
             "support": support,
@@ -129,6 +144,8 @@ class Results:
             for prefix in ("", "ng"):
                 recalls = self.tally(self.recalls[f"{prefix}mR@{k}"][0]).by_class(len(support))
                 columns[f"{prefix}R@{k}"] = np.where(support, 100 * recalls, np.nan)
+        if self.precisions is not None:
+            columns["AP_rel"], columns["AP_phr"] = np.where(support, 100 * self.precisions, np.nan)
         table = pd.DataFrame(columns).iloc[1:]
         return table.sort_values(["train_count", "predicate"], ascending=[False, True], ignore_index=True)
 
@@ -140,8 +157,10 @@ class Results:
         starts = np.cumsum([0, *(own.images.max(initial=-1) + 1 for own in folds)])
         counts = np.rint(np.mean([own.train_counts for own in folds], axis=0)).astype(np.int64)
         objects = [own.object_metric for own in folds if own.object_metric is not None]
+        precisions = [own.precisions * own.support for own in folds if own.precisions is not None]
         return replace(
             folds[0],
+            precisions=sum(precisions) / np.sum([own.support for own in folds], 0).clip(min=1) if precisions else None,
             truth_digest=digest([own.truth_digest for own in folds]),
             object_metric=fmean(objects) if objects else None,
             train_counts=counts,

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 from sgg.errors import MAX_BOXES, MAX_CLASSES, MAX_PREDICATES
 from sgg.structures.task import BoxKind, Task
 
-Protocol = Literal["vg", "vrd"]
+Protocol = Literal["vg", "vrd", "open-images"]
 
 
 def _listed(value: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from sgg.errors import UserError
 from sgg.structures.task import Task
 from sgg.studies.study import Study, Variant
+from sgg.trainer.debias import DEBIAS
 from sgg.trainer.heads import HEADS
 from sgg.trainer.modules import MODULES
 from sgg.workspace import Workspace
@@ -19,6 +20,14 @@ _NAMES = {
     "motifs": "Motifs",
     "transformer": "Transformer",
     "product": "BL",
+    "vtranse": "VTransE",
+    "vctree": "VCTree",
+    "mem": "Mem",
+    "gps-net": "GPS-Net",
+    "penet": "PE-Net",
+    "cogtree": "CogTree",
+    "ietrans": "IETrans",
+    "reweight": "reweighting",
     "scene": "SO",
     "transfer": "KT",
     "calibration": "FC",
@@ -141,8 +150,12 @@ def _landmark_mu(table: _Table) -> Study:
 def _long_tail_1(table: _Table) -> Study:
     for bias, name in ((True, "{}"), (False, "{}, no bias")):
         settings = {"train.frequency_bias": bias}
-        table.row("product", _LONG_TAIL, (), table.row("motifs", name=name, settings=settings), name, settings)
-    return table.study("He et al., Table 1: against Motifs, with and without the frequency bias", _HE_RECALLS)
+        motifs = table.row("motifs", name=name, settings=settings)
+        table.row("kern", (), (), motifs, name, settings)
+        table.row("product", _LONG_TAIL, (), motifs, name, settings)
+    for head in ("imp", "grcnn", "mem", "gsm"):
+        table.row(head, against=motifs, settings={"train.frequency_bias": False})
+    return table.study("He et al., Table 1: against six heads, with and without the frequency bias", _HE_RECALLS)
 
 
 def _long_tail_2(table: _Table) -> Study:
@@ -174,6 +187,15 @@ def _fidelity(table: _Table) -> Study:
     return table.study("What the cache costs in accuracy", ["R@50", "mR@50"], tasks=[Task.PREDCLS])
 
 
+def _baselines(table: _Table) -> Study:
+    for head in HEADS:
+        table.row(head, against="Motifs")
+    table.row("penet", against="Motifs", name="REACT", settings={"train.penet.react": True})
+    for method in DEBIAS:
+        table.row("motifs", debias=[method], against="Motifs")
+    return table.study("Every head, and every debiasing method on Motifs", _RECALLS)
+
+
 def _demo(table: _Table) -> Study:
     baseline = table.row("mlp")
     table.row("mlp", _LANDMARK, against=baseline)
@@ -191,6 +213,7 @@ _STUDIES: dict[str, Callable[[_Table], Study]] = {
     "long-tail-1": _long_tail_1,
     "long-tail-2": _long_tail_2,
     "long-tail-3": _long_tail_3,
+    "baselines": _baselines,
     "fidelity": _fidelity,
     "demo": _demo,
 }

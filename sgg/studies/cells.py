@@ -18,7 +18,7 @@ from sgg.structures.scenes import Split
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.restore import LoadedRun
 from sgg.trainer.model.spec import Spec
-from sgg.trainer.runs.folder import CELLS, Run
+from sgg.trainer.runs.folder import Run
 from sgg.trainer.train import train_job
 from sgg.workspace import Workspace
 
@@ -36,7 +36,7 @@ class Cell:
 
     @property
     def folder(self) -> Path:
-        return self.job.workspace.folder / "runs" / CELLS / self.job.fingerprint[:16]
+        return self.job.cell_folder
 
     def results_path(self, split: Split, protocol: Protocol) -> Path:
         workspace = self.job.workspace
@@ -80,7 +80,7 @@ def run_cells(task: RunTask, device: str) -> tuple[Path, str | None]:
     """The run's folder, and why it failed, if it did."""
     try:
         # Sums round differently on another number of threads, and no figure may depend on the machine's.
-        with exclusive(task.folder), threads(1):
+        with exclusive(task.folder, wait=True), threads(1):  # another cell may be training it as its teacher
             _train_and_score(task, device)
     except UserError as error:
         return task.folder, str(error)
@@ -98,7 +98,7 @@ def _train_and_score(task: RunTask, device: str) -> None:
     job = Job.of(first.override({"device": device, "memory": memory}), task.priors)
     if task.fold:
         job = job.in_fold(task.fold, task.fold.apply(job.prepared), task.priors)
-    if job.fingerprint[:16] != task.folder.name:
+    if job.cell_folder.name != task.folder.name:
         raise UserError("the data, the features or a data file changed while the study ran; start it again")
     if not Run.exists(task.folder):
         train_job(replace(job, spec=job.spec.for_training()), task.folder, device, quiet=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from sgg.console import say
 from sgg.errors import UserError, suggestion
+from sgg.evaluation.keys import WEIGHTED
 from sgg.settings.overrides import flatten, read_yaml, validate
 from sgg.settings.sections import Protocol
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
@@ -51,6 +52,8 @@ def find_study(
     overrides = {key: value for key, value in workspace.overrides.items() if key not in _MACHINE_SETTINGS}
     given = {"grid": grid and found.grid | dict(grid), "seeds": seeds, "protocol": protocol, "folds": folds}
     values = found.model_dump() | {key: value for key, value in given.items() if value}
+    if values["protocol"] == "open-images" and not set(found.metrics) & set(WEIGHTED):
+        values["metrics"] = [*found.metrics, *WEIGHTED]
     found = validate(Study, values | {"base": flatten(found.base) | overrides}, study)
     for row in found.rows():
         for key in overrides.keys() & row.settings.keys():

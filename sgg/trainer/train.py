@@ -1,5 +1,6 @@
 """`sgg train`: fit a run beside its folder, and put it in place once it is whole."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,13 +11,15 @@ from sgg.console import say
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, partial_folder, publishing
 from sgg.files.tables import write_csv
-from sgg.runtime.devices import pick_device
+from sgg.runtime.devices import pick_device, threads
 from sgg.structures.scenes import Vocabulary
 from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.loop import fit
+from sgg.trainer.engine.restore import load_system
 from sgg.trainer.heads import HEADS
 from sgg.trainer.model.spec import idle_sections, refuse_idle
+from sgg.trainer.model.system import System
 from sgg.trainer.runs.folder import MAIN, Run, RunInfo, params_digests, portable, run_folder, swap_lock
 from sgg.workspace import Workspace
 
@@ -54,6 +57,8 @@ def _carried_over(init: Run, ours: Vocabulary) -> str:
 
 def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
     """The caller holds the folder's lock."""
+    if job.teacher_job:
+        job = replace(job, teacher=_teacher(job.teacher_job, device, quiet))
     work, training, index = partial_folder(folder), job.spec.for_training(), job.index
     for leftover in work.glob(".*"):  # half a checkpoint
         leftover.unlink()
@@ -81,6 +86,16 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
         Run.save(draft, info, weights, job.inputs.priors, job.inputs.statistics, job.spec.sources.values())
         _write_curves(pd.DataFrame(history.curves), draft)
     return Run.open(folder)
+
+
+def _teacher(job: Job, device: str, quiet: bool) -> System:
+    """It is trained and kept as a study's cell is, so that each serves as the other."""
+    with exclusive(job.cell_folder, wait=True), threads(1):
+        if not Run.exists(job.cell_folder):
+            if not quiet:
+                say(f"First training the teacher, {job.spec.train.description}, into {job.cell_folder}")
+            train_job(job, job.cell_folder, device, quiet)
+    return load_system(Run.open(job.cell_folder), job.spec, job.workspace.home, pick_device(device))
 
 
 def _write_curves(curves: pd.DataFrame, folder: Path) -> None:

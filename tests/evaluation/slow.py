@@ -74,3 +74,43 @@ def metrics(scenes, predictions, task, vrd, k, n):
         result[f"{name}zR"] = recall(name, lambda triple: triple not in seen)
     result["F"] = result["R"] and 2 * result["R"] * result["mR"] / (result["R"] + result["mR"])
     return {f"{name}@{k}": value for name, value in result.items()}
+
+
+def open_images(scenes, predictions):
+    names, listed, hits, totals = scenes.vocabulary.predicates, [], 0, {}
+    for image in scenes.images("test"):
+        scene, prediction = scenes[image], predictions.get(image)
+        for p in scene.relations[:, 2].tolist():
+            totals[p] = totals.get(p, 0) + 1
+        if prediction and len(scene.relations):
+            offers = candidate_lists(scene, prediction, names, False, 10**6, 2)["top2_"]
+            place = {triple[:2]: number // 2 for number, triple in enumerate(offers)}
+            best = sorted(offers, key=lambda triple: (-triple[3], place[triple[:2]], names[triple[2]]))[:100]
+            best = [triple for triple in best if triple[3] > 1e-5]
+            hits += len(hit_rows(scene, prediction, best[:50], False))
+            listed += [(image, triple) for triple in best]
+
+    def enclosing(a, b):
+        return [min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])]
+
+    def average_precision(predicate, phrase):
+        taken, outcomes = set(), []
+        for image, (s, o, _, _) in sorted(
+            (own for own in listed if own[1][2] == predicate), key=lambda own: -own[1][3]
+        ):
+            scene, found, overlaps = scenes[image], predictions[image], {None: 0}
+            for row, (a, b, q) in enumerate(scene.relations.tolist()):
+                if (found.labels[s], found.labels[o], predicate) == (scene.labels[a], scene.labels[b], q):
+                    ours, theirs = (found.boxes[s], found.boxes[o]), (scene.boxes[a], scene.boxes[b])
+                    overlaps[row] = iou(enclosing(*ours), enclosing(*theirs)) if phrase else min(map(iou, ours, theirs))
+            row = max(overlaps, key=overlaps.get)
+            outcomes.append(overlaps[row] > 0.5 and (image, row) not in taken)
+            taken |= {(image, row)} if outcomes[-1] else set()
+        precisions = [sum(outcomes[: n + 1]) / (n + 1) for n in range(len(outcomes))]
+        return sum(max(precisions[n:]) for n, true in enumerate(outcomes) if true) / totals[predicate]
+
+    if not (total := sum(totals.values())):
+        return dict.fromkeys(["R@50", "wmAP_rel", "wmAP_phr", "score_wtd"])
+    recall = 100 * hits / total
+    rel, phr = (100 * sum(average_precision(p, kind) * n for p, n in totals.items()) / total for kind in (False, True))
+    return {"R@50": recall, "wmAP_rel": rel, "wmAP_phr": phr, "score_wtd": 0.2 * recall + 0.4 * rel + 0.4 * phr}

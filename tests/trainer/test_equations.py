@@ -1,7 +1,6 @@
 """Each module and each factored computation against its plain form, written out for one pair or image at a time."""
 
 import math
-from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -14,44 +13,10 @@ from sgg.trainer.heads.bgnn import confidence_loss
 from sgg.trainer.interface.components import Trace
 from sgg.trainer.layers.linear import PairLinear
 from sgg.trainer.layers.spatial import box_encoding, spatial_features
-from tests.small import job_of, joint, shaken
+from tests.small import job_of, joint
+from tests.trainer.plain import close, corrected, encoded, images_of, joined, pairs_of
 
 pytestmark = pytest.mark.usefixtures("no_gradients")
-
-
-@pytest.fixture
-def no_gradients():
-    with torch.no_grad():
-        yield
-
-
-def close(found, expected):
-    torch.testing.assert_close(found.float(), torch.as_tensor(expected).float(), rtol=1e-4, atol=1e-4)
-
-
-Encoded = namedtuple("Encoded", ["objects", "pairs", "graph"])
-
-
-def encoded(small, **train):
-    job = job_of(small, **train)
-    model, batch = shaken(job.build_system()).eval().model, job.loader.training_batch(job.schedule, 5)
-    return model, batch, Encoded(*model.encode(batch, Trace()))
-
-
-def pairs_of(graph):
-    return list(zip(graph.subjects.tolist(), graph.objects.tolist(), strict=True))
-
-
-def images_of(graph):
-    return [torch.where(graph.image_of == image)[0] for image in range(len(graph.padded_rows))]
-
-
-def corrected(label, context, object_logits):
-    return F.linear(context, label.weight, label.bias) + label.prior * object_logits
-
-
-def joined(ends):
-    return torch.cat([ends.subject.weight, ends.object.weight], dim=1)
 
 
 def test_cached_features_are_standardised_by_the_training_split(small):

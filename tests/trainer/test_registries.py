@@ -34,6 +34,12 @@ def every_model(test):
     return pytest.mark.parametrize("modules", [[], list(MODULES)], ids=["alone", "all-modules"])(test)
 
 
+def strong(methods):
+    """Settings under which these methods act on so few predicates."""
+    settings = {"bls": {"threshold": 0.9}, "gcl": {"ratio": 1.5}}
+    return {"train": {name: settings[name] for name in methods if name in settings}}
+
+
 def started(job):
     """A model past every warm-up."""
     system = shaken(job.build_system())
@@ -117,15 +123,36 @@ def test_annotations_beyond_the_task_change_no_prediction(small, head, task, mod
 
 
 @pytest.mark.parametrize("head", LEARNED)
-@pytest.mark.parametrize("debias", [*([name] for name in DEBIAS), ["bls", "tde"]], ids="+".join)
-def test_each_debiasing_method_changes_the_predictions_of_each_head(small, head, debias):
-    found = []
-    for methods in ([], debias):
-        settings = {"head": head, "debias": methods, "epochs": 1} | ({"bls.threshold": 0.9} if "bls" in methods else {})
-        sgg.train(small.override({"train": settings}))
+def test_each_debiasing_method_changes_the_predictions_of_each_head(small, head):
+    def probabilities(methods):
+        sgg.train(small.override({"train": {"head": head, "debias": methods, "epochs": 1}}).override(strong(methods)))
         run = open_run(small)
-        found.append(np.concatenate([own.probabilities for own in predictions(run.system, run.loader).values()]))
-    assert np.isfinite(found[1]).all() and not np.allclose(*found, atol=1e-6)
+        return np.concatenate([own.probabilities for own in predictions(run.system, run.loader).values()])
+
+    plain = probabilities([])
+    for methods in [*([name] for name in DEBIAS), ["bls", "tde"]]:
+        if (head, methods) == ("penet", ["gcl"]):
+            with pytest.raises(sgg.UserError, match="gcl works on the linear classifier, but the head penet has"):
+                probabilities(methods)
+        else:
+            assert np.isfinite(found := probabilities(methods)).all() and not np.allclose(plain, found, atol=1e-6)
+
+
+@pytest.mark.parametrize("debias", [name for name, method in DEBIAS.items() if not method.test_time])
+@pytest.mark.parametrize("task", TASKS)
+def test_each_debiasing_method_trains_with_every_module_in_every_task_whatever_the_padding(small, debias, task):
+    settings = {"task": task, "modules": list(MODULES), "debias": debias, "epochs": 1, "transfer.pairs": 10_000}
+    workspace = small.override({"train": settings}).override(strong([debias]))
+    job, _ = Job.of(workspace), sgg.train(workspace)
+    system, found = open_run(small).system, []
+    assert_same_predictions(predictions(system, job.loader), predictions(system, job.loader, batch_size=1))
+    for pad in (None, "cuda"):
+        torch.manual_seed(0)
+        found.append(dict(shaken(system).losses(job.loader.training_batch(job.schedule, 1, pad))))
+        system.load_state_dict(open_run(small).system.state_dict())
+    torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
+    sum(shaken(system).losses(job.loader.training_batch(job.schedule, 1, "cpu")).values()).backward()
+    assert all(own.grad.isfinite().all() and own.grad.any() for own in system.model.debias_methods.parameters())
 
 
 @pytest.mark.parametrize("head", LEARNED)
@@ -139,7 +166,9 @@ def test_tde_subtracts_the_pass_on_the_training_means_cancels_the_bias_and_keeps
     batch = next(job.loader.unlabelled(job.prepared.scenes.images("val"), 8))
     *factual, graph = model.encode(batch, Trace())
     means = [torch.cat(own).mean(0).expand_as(like) for own, like in zip((objects, pairs), factual, strict=True)]
-    seen, imagined = (model.classifier(model.head(*inputs, graph).pairs) for inputs in (factual, means))
+    classify = model.classifier or partial(model.head.classify_pairs, graph=graph, trace=Trace())
+    outputs = (model.head(*inputs, graph) for inputs in (factual, means))
+    seen, imagined = (classify(own.pairs) + (0 if own.offsets is None else own.offsets) for own in outputs)
     offset = model.added[0].offset(graph, Trace())
     assert (seen - imagined).abs().mean() > 0.01 < offset.abs().mean()
     torch.testing.assert_close(model(batch).logits, seen - imagined + offset, atol=1e-3, rtol=1e-3)

@@ -10,8 +10,11 @@ if TYPE_CHECKING:
 DEBIAS: "Registry[Debias]" = Registry(
     __name__,
     {
+        "ietrans": "ietrans:IeTrans",
         "bls": "bls:BiLevelSampling",
         "reweight": "reweight:Reweighting",
+        "gcl": "gcl:GroupCollaborativeLearning",
+        "cogtree": "cogtree:CogTree",
         "tde": "tde:TotalDirectEffect",
         "logit-adjust": "logit_adjust:LogitAdjustment",
     },

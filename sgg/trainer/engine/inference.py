@@ -15,6 +15,7 @@ from sgg.structures import ragged
 from sgg.trainer.data.batch import Batch
 from sgg.trainer.data.loader import Loader
 from sgg.trainer.interface.components import Trace
+from sgg.trainer.interface.setup import TeacherScores, TrainingData
 from sgg.trainer.model.system import System
 
 _BATCH_SIZE = 64
@@ -45,6 +46,26 @@ def predict_images(
         for batch in loader.unlabelled(images, batch_size, system.device):
             yield from zip(batch.layout.image_ids.tolist(), predict_batch(system, batch, offsets_only), strict=True)
             advance(len(batch.layout.image_ids))
+
+
+def teacher_scores(system: System, loader: Loader, images: np.ndarray, data: TrainingData) -> Iterator[TeacherScores]:
+    """A PredCls model's probabilities on these training images."""
+    scenes = data.scenes
+    with progress("Asking the teacher", len(images), keep=False) as advance:
+        for batch in loader.unlabelled(loader.by_size(images), _BATCH_SIZE, system.device):
+            places, found = (
+                np.searchsorted(data.image_ids, batch.layout.image_ids.cpu().numpy()),
+                predict_batch(system, batch),
+            )
+            pairs = np.column_stack(
+                [np.repeat(places, [len(own.pairs) for own in found]), np.concatenate([own.pairs for own in found])]
+            )
+            relations, counts = ragged.rows_of(scenes.relation_offsets, places)
+            annotated = np.column_stack([np.repeat(places, counts), scenes.relations[relations, :2]])
+            keys = len(batch.layout.boxes) ** np.array([2, 1, 0])
+            probabilities = np.concatenate([own.probabilities for own in found])
+            yield TeacherScores(pairs, probabilities, relations, find(annotated @ keys, pairs @ keys))
+            advance(len(places))
 
 
 def store_means(system: System, loader: Loader, images: np.ndarray) -> None:

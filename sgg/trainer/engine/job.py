@@ -1,9 +1,10 @@
 """Everything that one training run is made from, checked before it starts."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from pathlib import Path
+from typing import Any, cast, get_args
 
 import numpy as np
 
@@ -20,16 +21,17 @@ from sgg.structures.scenes import SPLITS, Scenes
 from sgg.trainer.data.loader import Loader
 from sgg.trainer.data.schedule import Schedule
 from sgg.trainer.engine.fine_tuning import start_from
-from sgg.trainer.interface.setup import TrainingData
+from sgg.trainer.engine.inference import teacher_scores
+from sgg.trainer.interface.setup import TeacherScores, TrainingData
 from sgg.trainer.model.spec import Spec
 from sgg.trainer.model.system import ModelInputs, System, build_system
-from sgg.trainer.runs.folder import Run, initial_run
+from sgg.trainer.runs.folder import CELLS, Run, initial_run
 from sgg.workspace import Workspace
 
 TRAINING_VERSION = 3
 """Raised whenever the same settings train other weights, so that no finished cell passes for the new code's."""
 
-_SCALING_IMAGES = 256
+_SCALING_IMAGES, _CHECKED_IMAGES = 256, 16
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Job:
     init: Run | None = None
     fold: Fold | None = None
     """Where it is set, `prepared` and `priors` are the fold's."""
+    teacher: System | None = None
+    """The model of `teacher_job`, once that is trained."""
 
     @classmethod
     def of(cls, workspace: Workspace, priors: Priors | None = None, prepared: Prepared | None = None) -> "Job":
@@ -108,7 +112,23 @@ class Job:
     @cached_property
     def data(self) -> TrainingData:
         images = self.prepared.scenes.images("train")
-        return TrainingData(self.prepared.scenes.take(images), images, self.priors, self.workspace.home)
+        return TrainingData(self.prepared.scenes.take(images), images, self.priors, self.workspace.home, self._taught)
+
+    @property
+    def cell_folder(self) -> Path:
+        """Where studies and teachers keep this job's run."""
+        return self.workspace.folder / "runs" / CELLS / self.fingerprint[:16]
+
+    @cached_property
+    def teacher_job(self) -> "Job | None":
+        spec = self.spec.of_teacher(self.workspace.source)
+        return spec and replace(self, spec=spec, index=self.annotated, teacher=None)
+
+    def _taught(self) -> Iterator[TeacherScores]:
+        if (job := self.teacher_job) is None:
+            raise UserError("data.teacher is only there for a debiasing method with needs_teacher = True")
+        images = job.schedule.images if self.teacher else job.schedule.images[:_CHECKED_IMAGES]
+        return teacher_scores(self.teacher or job.build_system(), job.loader, images, self.data)
 
     @cached_property
     def schedule(self) -> Schedule:
@@ -153,8 +173,8 @@ class Job:
         """The protocol, the Ks and the key that give `train.select`, or R@50 where that is null."""
         train = self.spec.train
         prefix, _, key = (train.select or "R@50").rpartition("/")
-        if prefix not in ("", "vg", "vrd"):
-            raise UserError(f"train.select is {train.select}; only vrd/ may come before the metric")
+        if prefix not in ("", *get_args(Protocol)):
+            raise UserError(f"train.select is {train.select}; only vrd/ or open-images/ may come before the metric")
         protocol, k = cast(Protocol, prefix or "vg"), key.rpartition("@")[2]
         ks = sorted({*KS, int(k)}) if k.isdecimal() and int(k) else list(KS)
         if key not in (names := metric_names(train.task, protocol, ks)):

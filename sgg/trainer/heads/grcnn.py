@@ -11,12 +11,8 @@ from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
 from sgg.trainer.layers.attention import Attention, check_heads
-from sgg.trainer.layers.linear import LabelLinear, Linear
+from sgg.trainer.layers.linear import LabelLinear, Linear, mlp
 from sgg.trainer.layers.spatial import BOX_ENCODING, box_encoding
-
-
-def _mlp(inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(Linear(inputs, width), nn.ReLU(True), Linear(width, width))
 
 
 class RelationProposals(nn.Module):
@@ -25,8 +21,8 @@ class RelationProposals(nn.Module):
     def __init__(self, classes: int, kept: int) -> None:
         super().__init__()
         self.kept = kept
-        self.from_class = nn.ModuleList(_mlp(classes, 64) for _ in range(2))
-        self.from_box = nn.ModuleList(_mlp(BOX_ENCODING, 64) for _ in range(2))
+        self.from_class = nn.ModuleList(mlp(classes, 64, 64) for _ in range(2))
+        self.from_box = nn.ModuleList(mlp(BOX_ENCODING, 64, 64) for _ in range(2))
 
     def forward(self, graph: Graph) -> tuple[Tensor, Tensor]:
         """[pairs] logits, and whether each pair is among its image's best."""
@@ -35,15 +31,10 @@ class RelationProposals(nn.Module):
             graph.by_image(torch.cat([by_class(graph.probabilities), by_box(encoding)], dim=1))
             for by_class, by_box in zip(self.from_class, self.from_box, strict=True)
         )
-        most = graph.filled.shape[1]
-        dense = (subjects @ objects.transpose(1, 2)).float().flatten()
-        cells = graph.at_subjects(graph.padded_index) * most + graph.at_objects(graph.padded_index) % most
-        logits = dense.index_select(0, cells)
-        real = graph.subjects != graph.objects
-        offered = torch.full_like(dense, -math.inf).scatter_reduce(
-            0, cells, logits.detach().masked_fill(~real, -math.inf), "amax"
-        )
-        least = offered.view(-1, most * most).topk(min(self.kept, most * most)).values[:, -1]
+        logits, most = graph.at_pairs((subjects @ objects.mT).float()), graph.filled.shape[1]
+        there = graph.pair_matrices(graph.subjects != graph.objects) > 0
+        offered = graph.pair_matrices(logits.detach()).masked_fill(~there, -math.inf)
+        least = offered.flatten(1).topk(min(self.kept, most * most)).values[:, -1]
         return logits, logits >= least[graph.at_subjects(graph.image_of)]
 
 
@@ -61,10 +52,7 @@ class EdgeAttention(nn.Module):
         scores = products.sum(2).float() / math.sqrt(products.shape[2])
         if kept is not None:
             scores = scores.masked_fill(~kept[:, None], -math.inf)
-        largest = scores.new_full((nodes.shape[0], self.heads), -1e30)
-        largest.scatter_reduce_(0, index[:, None].expand_as(scores), scores.detach(), "amax")
-        weights = (scores - largest.index_select(0, index)).exp()
-        weights = weights / graph.sum_at(index, weights).clamp(min=1).index_select(0, index)
+        weights = graph.softmax_at(index, scores)
         values = self.value(edges).relu_().unflatten(1, (self.heads, -1))
         return graph.sum_at(index, (values * weights.to(values.dtype)[..., None]).flatten(1))
 
@@ -91,7 +79,7 @@ class GraphRcnn(Head):
         super().__init__(settings, setup)
         width, self.steps, self.heads = setup.width, settings.steps, settings.heads
         self.proposals = RelationProposals(setup.classes, settings.proposals) if settings.proposals else None
-        self.node_input, self.edge_input = _mlp(width, width), _mlp(width, width)
+        self.node_input, self.edge_input = mlp(width, width, width), mlp(width, width, width)
         self.among_nodes, self.attend = Linear(width, 3 * width), Attention(self.heads)
         self.to_subject, self.to_object = EdgeAttention(width, self.heads), EdgeAttention(width, self.heads)
         self.from_subject, self.from_object = Linear(width, width), Linear(width, width)

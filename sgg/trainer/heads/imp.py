@@ -47,18 +47,24 @@ class Imp(Head):
         self.label = LabelLinear(setup.width, setup.classes) if setup.learns_labels else None
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
-        nodes, edges = self.node(self.node.from_input(objects)), self.edge(self.edge.from_input(pairs))
+        nodes, edges = self.first_states(objects, pairs)
         for iteration in range(self.iterations):
-            from_subject, to_subject, from_object, to_object = self._gates(nodes, edges, graph)
-            # An edge's message pools its two nodes. The GRU's input map is linear, so it runs on the fewer nodes.
-            sent = self.edge.from_input(nodes)
-            edge_messages = from_subject * graph.at_subjects(sent) + from_object * graph.at_objects(sent)
-            if self.label or iteration < self.iterations - 1:  # otherwise nothing reads the last nodes
-                outbound = graph.sum_at(graph.subjects, to_subject * edges)
-                inbound = graph.sum_at(graph.objects, to_object * edges)
-                nodes = self.node(self.node.from_input(outbound + inbound), nodes)
-            edges = self.edge(edge_messages, edges)
+            nodes, edges = self.exchange(nodes, edges, graph, last=iteration == self.iterations - 1)
         return HeadOutput(edges, object_logits=self.label(nodes, graph.object_logits) if self.label else None)
+
+    def first_states(self, objects: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        return self.node(self.node.from_input(objects)), self.edge(self.edge.from_input(pairs))
+
+    def exchange(self, nodes: Tensor, edges: Tensor, graph: Graph, last: bool = False) -> tuple[Tensor, Tensor]:
+        from_subject, to_subject, from_object, to_object = self._gates(nodes, edges, graph)
+        # An edge's message pools its two nodes. The GRU's input map is linear, so it runs on the fewer nodes.
+        sent = self.edge.from_input(nodes)
+        edge_messages = from_subject * graph.at_subjects(sent) + from_object * graph.at_objects(sent)
+        if self.label or not last:  # otherwise nothing reads the last nodes
+            outbound = graph.sum_at(graph.subjects, to_subject * edges)
+            inbound = graph.sum_at(graph.objects, to_object * edges)
+            nodes = self.node(self.node.from_input(outbound + inbound), nodes)
+        return nodes, self.edge(edge_messages, edges)
 
     def _gates(self, nodes: Tensor, edges: Tensor, graph: Graph) -> Tensor:
         """[4, pairs, 1]: the weights of message pooling, each sigmoid(w [node; edge])."""

@@ -57,6 +57,10 @@ class HeadOutput:
     """[objects]: the labels that the head has decided on, if it has."""
     pruned: Tensor | None = None
     """[pairs] bool: pairs that are reported as unrelated."""
+    object_weights: Tensor | None = None
+    """[objects]: factors on the loss of `object_logits`."""
+    offsets: Tensor | None = None
+    """[pairs, predicates], added to what the classifier makes of `pairs`."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,7 @@ class ModelOutput:
     pruned: Tensor | None
     graph: Graph
     trace: Trace
+    object_weights: Tensor | None = None
 
 
 class Component(nn.Module):
@@ -184,6 +189,10 @@ class Debias(Component):
     """False if it also means something on a head that learns nothing."""
     needs_context_loss: ClassVar[bool] = False
     """True if it removes the frequency bias, so that the logits before that must be a classifier by themselves."""
+    needs_linear_classifier: ClassVar[bool] = False
+    """True if it means nothing with a head that has a classifier of its own."""
+    needs_teacher: ClassVar[bool] = False
+    """True if it reads `data.teacher`. The same model is then first trained for PredCls, with no debiasing."""
 
     @classmethod
     def resample(

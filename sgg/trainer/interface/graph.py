@@ -1,6 +1,6 @@
 """What a head sees of a batch, besides its vectors. Objects and pairs of all images are packed into flat rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -29,6 +29,14 @@ class Targets:
     def mean(self, pair_losses: Tensor) -> Tensor:
         """The weighted mean over the pairs that count; 0 if there are none."""
         return (pair_losses * self.weights).sum() / self.weights.sum().clamp(min=1)
+
+    def related_mean(self, pair_losses: Tensor) -> Tensor:
+        """The same over the related pairs alone."""
+        return replace(self, weights=self.weights * (self.predicates > 0)).mean(pair_losses)
+
+    def as_pair_losses(self, terms: Tensor) -> Tensor:
+        """The [pairs] whose `mean` is the sum of these terms, for a loss that normalises itself."""
+        return terms * self.weights.sum() / self.weights.clamp(min=1)
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,19 @@ class Layout:
         """[pairs, ...] to [objects, ...]: each object's sum over its pairs in `index`: `subjects` or `objects`."""
         return torch.zeros(self.boxes.shape[0], *rows.shape[1:], device=rows.device).index_add_(0, index, rows.float())
 
+    def softmax_at(self, index: Tensor, scores: Tensor) -> Tensor:
+        """[pairs, n] to the same: a softmax over each object's pairs in `index`."""
+        scores = scores.float()
+        largest = scores.new_full((self.boxes.shape[0], scores.shape[1]), -1e30)
+        largest.scatter_reduce_(0, index[:, None].expand_as(scores), scores.detach(), "amax")
+        weights = (scores - largest.index_select(0, index)).exp()
+        return weights / self.sum_at(index, weights).clamp(min=1).index_select(0, index)
+
+    def sum_by_image(self, rows: Tensor) -> Tensor:
+        """[objects, ...] to [images, ...], without the padding."""
+        rows = rows.float() * self.real.view(-1, *[1] * (rows.ndim - 1))
+        return rows.new_zeros(self.filled.shape[0], *rows.shape[1:]).index_add_(0, self.image_of, rows)
+
     def by_image(self, rows: Tensor) -> Tensor:
         """[objects, ...] to [images, most objects, ...]. The padding holds arbitrary rows."""
         return rows.index_select(0, self.padded_rows.flatten()).unflatten(0, self.padded_rows.shape)
@@ -82,6 +103,21 @@ class Layout:
     def packed(self, by_image: Tensor) -> Tensor:
         """The inverse of `by_image`."""
         return by_image.flatten(0, 1).index_select(0, self.padded_index)
+
+    def pair_matrices(self, values: Tensor) -> Tensor:
+        """[pairs] to [images, most objects, most objects], by subject and object as in `by_image`; 0 with no pair."""
+        images, most = self.filled.shape
+        matrices = torch.zeros(images * most * most, device=values.device)
+        return matrices.index_add_(0, self._cells, values.float()).view(images, most, most)
+
+    def at_pairs(self, matrices: Tensor) -> Tensor:
+        """The inverse of `pair_matrices`."""
+        return matrices.flatten().index_select(0, self._cells)
+
+    @property
+    def _cells(self) -> Tensor:
+        most = self.filled.shape[1]
+        return self.at_subjects(self.padded_index) * most + self.at_objects(self.padded_index) % most
 
     @property
     def pairs_filled(self) -> Tensor:
@@ -91,12 +127,12 @@ class Layout:
     def pairs_by_image(self, rows: Tensor) -> Tensor:
         """[pairs, ...] to [images, most pairs, ...]. The padding holds arbitrary rows."""
         index = self.pair_offsets[:-1, None] + torch.arange(self.most_pairs, device=rows.device)
-        return rows.index_select(0, index.flatten().clamp(max=len(rows) - 1)).unflatten(0, index.shape)
+        return rows.index_select(0, index.flatten().clamp(max=rows.shape[0] - 1)).unflatten(0, index.shape)
 
     def packed_pairs(self, by_image: Tensor) -> Tensor:
         """The inverse of `pairs_by_image`."""
         images = self.at_subjects(self.image_of)
-        places = torch.arange(len(images), device=images.device) - self.pair_offsets[images]
+        places = torch.arange(images.shape[0], device=images.device) - self.pair_offsets[images]
         return by_image.flatten(0, 1).index_select(0, images * self.most_pairs + places.clamp(max=self.most_pairs - 1))
 
 

@@ -1,10 +1,10 @@
 """What a component may know before training starts."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,19 @@ Shared = TypeVar("Shared", bound=nn.Module)
 _FEW_RELATIONS, _NEGLIGIBLE = 5000, 0.15
 
 
+class TeacherScores(NamedTuple):
+    """A teacher's probabilities for every ordered pair of some training images."""
+
+    pairs: np.ndarray
+    """[pairs, 3]: the image's place in `data.scenes`, subject and object."""
+    probabilities: np.ndarray
+    """[pairs, predicates]."""
+    relations: np.ndarray
+    """The rows of `data.scenes.relations` that these images have."""
+    relation_rows: np.ndarray
+    """The row of `pairs` for each of those."""
+
+
 @dataclass(frozen=True)
 class TrainingData:
     """The training split, and nothing of the others."""
@@ -31,6 +44,8 @@ class TrainingData:
     priors: Priors
     folder: Path
     """Where the paths of `Component.data_files` start."""
+    teacher: Callable[[], Iterator[TeacherScores]]
+    """For a method that `needs_teacher`. A study first checks its rows with an untrained one, on a few images."""
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""A Transformer encoder over the objects of each image."""
+"""Attention within each image, and a Transformer encoder over its objects."""
 
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.errors import UserError
@@ -30,11 +31,33 @@ def check_heads(width: int, heads: int, setting: str) -> None:
         raise UserError(f"{setting} is {heads}, which does not divide the width of {width}")
 
 
-class Attention(nn.Module, FastPath):
-    """Multi-head attention among the objects of each image.
+def _attend(query: Tensor, key: Tensor, value: Tensor, filled: Tensor, heads: int) -> Tensor:
+    """On [images, rows, width], with the keys' padding mask.
 
     It is written out: on a CPU, torch's fused kernel takes several times as long on matrices this small.
     """
+    query, key, value = (own.unflatten(2, (heads, -1)).transpose(1, 2) for own in (query, key, value))
+    visible = filled | ~filled[:, :1]  # an image with no key would give a softmax over nothing
+    scores = (query / math.sqrt(key.shape[3])) @ key.mT
+    scores = scores + torch.where(visible, 0, -math.inf).to(scores.dtype)[:, None, None]
+    return (scores.softmax(3) @ value).transpose(1, 2).flatten(2)
+
+
+class CrossAttention(nn.Module):
+    """From [images, rows, width] to [images, keys, width] with their padding mask. With no key, nothing is heard."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query, self.key_value, self.merge = Linear(width, width), Linear(width, 2 * width), Linear(width, width)
+
+    def forward(self, rows: Tensor, keys: Tensor, filled: Tensor) -> Tensor:
+        attended = _attend(self.query(rows), *self.key_value(keys).chunk(2, dim=2), filled, self.heads)
+        return self.merge(attended * filled.any(1)[:, None, None])
+
+
+class Attention(nn.Module, FastPath):
+    """Multi-head attention among the objects of each image."""
 
     def __init__(self, heads: int) -> None:
         super().__init__()
@@ -44,11 +67,7 @@ class Attention(nn.Module, FastPath):
         """[objects, 3 * width] queries, keys and values to [objects, width]."""
         if self.fast and projected.is_cpu and projected.requires_grad and len(projected) <= _MOST_PACKED:
             return self._packed(projected, graph)
-        query, key, value = graph.by_image(projected).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        visible = graph.filled | ~graph.filled[:, :1]  # an image with no object would give a softmax over nothing
-        scores = (query @ key.mT).float() / math.sqrt(key.shape[3])
-        attended = scores.masked_fill_(~visible[:, None, None], -math.inf).softmax(3) @ value
-        return graph.packed(attended.transpose(1, 2)).flatten(1)
+        return graph.packed(_attend(*graph.by_image(projected).chunk(3, dim=2), graph.filled, self.heads))
 
     def _packed(self, projected: Tensor, graph: Layout) -> Tensor:
         """One masked matrix for each head, which costs a third as much as a tiny one for each head and image."""
@@ -72,14 +91,21 @@ class EncoderLayer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(settings.dropout)
 
-    def _attention(self, rows: Tensor, graph: Layout) -> Tensor:
-        return self.dropout(self.merge(self.attend(self.project(rows), graph)))
+    def _attention(self, rows: Tensor, keys: Tensor | None, graph: Layout) -> Tensor:
+        if keys is None:
+            projected = self.project(rows)
+        else:
+            weights, biases = (own.tensor_split([rows.shape[1]]) for own in (self.project.weight, self.project.bias))
+            projected = torch.cat(list(map(F.linear, (rows, keys), weights, biases)), dim=1)
+        return self.dropout(self.merge(self.attend(projected, graph)))
 
-    def forward(self, rows: Tensor, graph: Layout) -> Tensor:
+    def forward(self, rows: Tensor, graph: Layout, keys: Tensor | None = None) -> Tensor:
+        """[objects, width] to the same. They attend to themselves, or to `keys` of that shape."""
         if self.norm_first:
-            rows = rows + self._attention(self.attention_norm(rows), graph)
+            keys = None if keys is None else self.attention_norm(keys)
+            rows = rows + self._attention(self.attention_norm(rows), keys, graph)
             return rows + self.dropout(self.feed_forward(self.feed_forward_norm(rows)))
-        rows = self.attention_norm(rows + self._attention(rows, graph))
+        rows = self.attention_norm(rows + self._attention(rows, keys, graph))
         return self.feed_forward_norm(rows + self.dropout(self.feed_forward(rows)))
 
 

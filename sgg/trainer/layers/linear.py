@@ -1,11 +1,14 @@
 """Linear layers, on rows and on the two objects of each pair."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.runtime.devices import FastPath
 from sgg.trainer.interface.graph import Layout
+from sgg.trainer.interface.setup import Setup
 
 _BLOCKS = (4096, 1024, 256, 64)
 """oneDNN keeps a kernel for each shape, which adds up to gigabytes unless rows come in a few fixed counts."""
@@ -59,3 +62,24 @@ class LabelLinear(Linear):
         """[objects, inputs], and their rows of `graph.object_logits`."""
         assert object_logits is not None
         return super().forward(rows) + self.prior * object_logits.detach()
+
+
+def predicate_classifier(inputs: int, setup: Setup, biased: bool = False) -> Linear:
+    """It starts at the predicates' frequencies, unless the frequency bias will be added to it.
+
+    A head that must learn those first does so by saturating its units.
+    """
+    linear, counts = Linear(inputs, setup.predicates), torch.tensor(setup.priors.predicate_counts) + 1
+    nn.init.normal_(linear.weight, std=1 / math.sqrt(inputs))
+    linear.bias.data[:] = 0 if biased else (counts / counts.sum()).log()
+    return linear
+
+
+def mlp(inputs: int, hidden: int, outputs: int, dropout: float = 0) -> nn.Module:
+    activation = nn.Sequential(nn.ReLU(True), nn.Dropout(dropout)) if dropout else nn.ReLU(True)
+    return nn.Sequential(Linear(inputs, hidden), activation, Linear(hidden, outputs))
+
+
+def fuse(first: Tensor, second: Tensor) -> Tensor:
+    """The fusion of Zhang, Hare and Prugel-Bennett 2018, which GPS-Net and PE-Net use."""
+    return (first + second).relu() - (first - second).square()

@@ -3,7 +3,6 @@
 batch -> encoder -> head -> classifier -> + frequency bias -> [effect] -> + offsets -> [adjust] -> logits
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -18,7 +17,7 @@ from sgg.trainer.data.batch import Batch
 from sgg.trainer.interface.components import Debias, Head, HeadOutput, ModelOutput, Module, Trace
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
-from sgg.trainer.layers.linear import Linear
+from sgg.trainer.layers.linear import predicate_classifier
 from sgg.trainer.model.encoder import Encoder, Standardisers
 from sgg.trainer.model.object_classifier import ObjectClassifier
 from sgg.trainer.model.spec import ComponentSpec, Spec
@@ -39,7 +38,11 @@ class RelationModel(nn.Module):
         self.encoder = Encoder(setup) if spec.head.type.learned else None
         self.head: Head = build(spec.head, setup)
         self.setup = setup = replace(setup, pair_width=self.head.pair_width)
-        self.classifier = None if self.head.classifies or spec.head.overrides("classify_pairs") else _classifier(setup)
+        self.classifier = (
+            predicate_classifier(setup.pair_width, setup, setup.train.frequency_bias)
+            if spec.has_linear_classifier
+            else None
+        )
         # Built last, so that with one seed an ablation's arms start from the same encoder and head.
         self.relation_modules = nn.ModuleDict({own.key: build(own, setup) for own in spec.modules})
         self.debias_methods = nn.ModuleDict({own.key: build(own, setup) for own in spec.debias})
@@ -81,7 +84,18 @@ class RelationModel(nn.Module):
         logits = reduce(_plus, offsets, torch.zeros_like(logits) if offsets_only else logits)
         for method in self.debias:
             logits = method.adjust(logits)
-        return ModelOutput(logits, context, prior, output.pairs, object_logits, labels, output.pruned, graph, trace)
+        return ModelOutput(
+            logits,
+            context,
+            prior,
+            output.pairs,
+            object_logits,
+            labels,
+            output.pruned,
+            graph,
+            trace,
+            output.object_weights,
+        )
 
     def features(self, batch: Batch, name: str) -> Tensor | None:
         """The batch's `roi`, `unions` or `scenes`, standardised; None with no images."""
@@ -133,16 +147,8 @@ class RelationModel(nn.Module):
         for module in self.added:
             pairs = module.refine_pairs(pairs, graph, trace)
         logits = self.classifier(pairs) if self.classifier else self.head.classify_pairs(pairs, graph, trace)
-        return logits.float(), replace(output, pairs=pairs)
+        return _plus(logits.float(), output.offsets), replace(output, pairs=pairs)
 
 
 def _plus(logits: Tensor, term: Tensor | None) -> Tensor:
     return logits if term is None else logits + term.float()
-
-
-def _classifier(setup: Setup) -> nn.Module:
-    """It starts at the predicates' frequencies. A head that must learn those first does so by saturating its units."""
-    linear, counts = Linear(setup.pair_width, setup.predicates), torch.tensor(setup.priors.predicate_counts) + 1
-    nn.init.normal_(linear.weight, std=1 / math.sqrt(setup.pair_width))
-    linear.bias.data[:] = 0 if setup.train.frequency_bias else (counts / counts.sum()).log()
-    return linear

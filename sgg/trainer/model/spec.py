@@ -9,6 +9,7 @@ from sgg.errors import UserError, suggestion
 from sgg.runtime.user_code import Source
 from sgg.settings.overrides import validate
 from sgg.settings.sections import ExtractSettings, Section, TrainSettings
+from sgg.structures.task import Task
 from sgg.trainer.debias import DEBIAS
 from sgg.trainer.heads import HEADS
 from sgg.trainer.interface.components import Component, Debias, Head, Loss, Module
@@ -110,6 +111,20 @@ class Spec:
         defaults = {name: weight for own in self.components for name, weight in own.type.loss_weights.items()}
         return defaults | self.train.loss_weights
 
+    @property
+    def has_linear_classifier(self) -> bool:
+        return not (self.head.type.classifies or self.head.overrides("classify_pairs"))
+
+    def of_teacher(self, find_source: Callable[[str], Source]) -> "Spec | None":
+        """The plain PredCls model that a debiasing method learns from, if one does."""
+        if not any(own.type.needs_teacher for own in self.debias):
+            return None
+        train = self.for_training().train
+        plain = {"debias": [], "task": Task.PREDCLS, "loss_weights": {}}
+        return Spec.of(
+            train.model_copy(update=plain | ({} if train.task.gives_labels else {"select": None})), find_source
+        )
+
     def with_hook(self, hook: str) -> list[ComponentSpec[Any]]:
         return [own for own in self.components if own.overrides(hook)]
 
@@ -126,6 +141,10 @@ class Spec:
             raise UserError(f"the head {head.name} learns nothing, so {useless[0]} would have no effect")
         if head.type.classifies and (refining := self.with_hook("refine_pairs")):
             raise UserError(f"{refining[0].name} refines pair vectors, but the head {head.name} returns its own logits")
+        if not self.has_linear_classifier and (
+            needy := [own for own in self.debias if own.type.needs_linear_classifier]
+        ):
+            raise UserError(f"{needy[0].name} works on the linear classifier, but the head {head.name} has its own")
         for hook, what in (("resample", "resample"), ("relabel_pairs", "relabel"), ("predicate_loss", "set the loss")):
             if len(rivals := [own.name for own in self.with_hook(hook)]) > 1:
                 raise UserError(f"{rivals[0]} and {rivals[1]} both {what}; choose one")

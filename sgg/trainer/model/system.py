@@ -43,7 +43,7 @@ class Criterion(nn.Module):
         if self.learns_labels:
             losses["first_pass"] = _object_loss(graph.object_logits, graph.targets)
             if output.object_logits is not graph.object_logits:
-                losses["object"] = _object_loss(output.object_logits, graph.targets)
+                losses["object"] = _object_loss(output.object_logits, graph.targets, output.object_weights)
         if self.learns_predicates:
             replaced = [own for method in self.debias if (own := method.predicate_loss(output)) is not None]
             by_pair = replaced[0] if replaced else self.loss(output.logits, graph.targets)
@@ -56,10 +56,10 @@ class Criterion(nn.Module):
         return losses
 
 
-def _object_loss(logits: Tensor | None, targets: Targets) -> Tensor:
+def _object_loss(logits: Tensor | None, targets: Targets, weights: Tensor | None = None) -> Tensor:
     assert logits is not None
-    total = F.cross_entropy(logits, targets.labels, ignore_index=IGNORED, reduction="sum")
-    return total / (targets.labels != IGNORED).sum().clamp(min=1)
+    losses = F.cross_entropy(logits, targets.labels, ignore_index=IGNORED, reduction="none")
+    return (losses if weights is None else losses * weights).sum() / (targets.labels != IGNORED).sum().clamp(min=1)
 
 
 @dataclass(frozen=True)
