@@ -1,4 +1,6 @@
+from .analysis.analyze import analyze as analyze
 from .cache.features import FeatureShape as FeatureShape
+from .cleaning import clean as clean
 from .datasets.prepare import prepare as prepare
 from .errors import UserError as UserError
 from .evaluation.score import score as score
@@ -21,6 +23,7 @@ from .structures.scenes import Scenes as Scenes
 from .structures.scenes import Vocabulary as Vocabulary
 from .structures.task import Task as Task
 from .studies.ablate import ablate as ablate
+from .studies.comparison import compare as compare
 from .trainer.dataset import CachedDataset as CachedDataset
 from .trainer.evaluate import evaluate as evaluate
 from .trainer.interface.components import Debias as Debias

@@ -16,6 +16,7 @@ from sgg.errors import UserError
 from sgg.structures.task import Task
 
 if TYPE_CHECKING:
+    from sgg.studies.report import Outcome
     from sgg.workspace import Workspace
 
 app = typer.Typer(
@@ -203,11 +204,51 @@ def ablate(
         show_table(cells, f"The cells of {study}", digits=1)
         print(f"About {cells['minutes'].sum():,.1f} minutes on this machine, to be shared among its workers")
         return
-    outcome = ablate(workspace, study, axes, seeds, split, protocol, folds)
+    _show_outcome(ablate(workspace, study, axes, seeds, split, protocol, folds))
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Finished runs. The first is the baseline.")],
+    name: Annotated[str, Option(help="The folder under reports/.")] = "compare",
+    split: SplitOption = "val",
+    protocol: ProtocolOption = "vg",
+    metric: Annotated[list[str] | None, Option(help="A column; repeat it for several.")] = None,
+    code: Code = None,
+    overrides: Overrides = None,
+) -> None:
+    """Report finished runs as a study's rows. Those that differ only in their seed make one row."""
+    from sgg.studies.comparison import compare
+
+    _show_outcome(compare(_workspace(overrides), runs, name, split, protocol, metric or (), code or ()))
+
+
+def _show_outcome(outcome: "Outcome") -> None:
+    from sgg.evaluation.display import show_table
+
     show_table(outcome.display, outcome.caption)
     print(f"{outcome.verdict}\nThe report is {outcome.report}")
     if outcome.failures:
         raise UserError(f"the study is not finished: {outcome.failures[0]}")
+
+
+@app.command()
+def analyze(
+    name: Annotated[str, Argument(metavar="[RUN]", help="The run.")] = "main",
+    against: Annotated[str | None, Option(metavar="RUN", help="Also show where this run differs.")] = None,
+    split: SplitOption = "val",
+    k: Annotated[int, Option("-k", "--k", min=1, help="A triple is missed if the top K lack it.")] = 50,
+    draw: Annotated[int, Option(min=0, help="How many of the worst images to draw, and of the best.")] = 3,
+    code: Code = None,
+    overrides: Overrides = None,
+) -> None:
+    """Find the cause of each missed triple, and write a page about a run's errors."""
+    from sgg.analysis.analyze import analyze
+    from sgg.evaluation.display import show_table
+
+    analysis = analyze(_workspace(overrides), name, against, split, k, draw, code or ())
+    show_table(analysis.tables["causes"], analysis.caption, digits=1)
+    print(f"The page is {analysis.page}, and its tables are beside it")
 
 
 @app.command()
@@ -268,6 +309,29 @@ def inspect(
     print("\n".join([*found.notes, *found.damage]))
     if found.damage:
         raise UserError(f"{len(found.damage)} damaged; see above")
+
+
+@app.command()
+def clean(
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="Only these, even if they may be shared.")
+    ] = None,
+    delete: Annotated[bool, Option("--delete", help="Remove them.")] = False,
+    overrides: Overrides = None,
+) -> None:
+    """List the stores, cells and checkpoints that no run, report or setting refers to."""
+    from rich.filesize import decimal
+
+    from sgg.cleaning import clean
+    from sgg.evaluation.display import show_table
+
+    found = clean(_workspace(overrides), names or (), delete)
+    if len(found):
+        show_table(found.assign(bytes=found["bytes"].map(decimal)).rename(columns={"bytes": "size"}), "Not in use")
+    size = decimal(int(found.loc[found["state"].isin(["unused", "deleted"]), "bytes"].sum()))
+    print(f"Freed {size}" if delete else f"`--delete` would free {size}")
+    if found["state"].str.contains("workspace").any():
+        print("To remove a store that another workspace may use, name it: sgg clean NAME --delete")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,13 @@ from sgg.cache.store import Store
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.evaluation.ceiling import recall_ceiling
+from sgg.evaluation.results import Results
 from sgg.stats.priors import FILE, Priors, load_priors
-from sgg.trainer.runs.folder import Run
+from sgg.trainer.debias import DEBIAS
+from sgg.trainer.runs.folder import CELLS, REMEMBERED, Run
 from sgg.workspace import Workspace
+
+_METRICS = ["R@50", "mR@50"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ def inspect(workspace: Workspace, verify: bool = False) -> Inspection:
         found.notes.append(str(error))
     _stores(workspace, index, verify, found)
     _runs(workspace, found)
+    _cells(workspace, found)
     if (priors := workspace.folder / "priors" / FILE).exists():
         try:
             Priors.load(priors)
@@ -107,8 +113,32 @@ def _runs(workspace: Workspace, found: Inspection) -> None:
             run.sources(workspace.folder)
             model = run.info.train.description
             row = {"run": folder.name, "task": run.info.train.task, "model": model, "features": run.info.features}
-            rows.append(row | {"classes": len(run.priors.vocabulary.classes) - 1, "parameters": run.info.parameters})
+            row |= {"classes": len(run.priors.vocabulary.classes) - 1, "parameters": run.info.parameters}
+            rows.append(row | _metrics(run))
         except UserError as error:
             found.damage.append(str(error))
     if rows:
-        found.tables["The runs"] = pd.DataFrame(rows)
+        found.tables["The runs, with their recall on the val split"] = pd.DataFrame(rows)
+
+
+def _metrics(run: Run) -> dict[str, Any]:
+    """Those of `sgg eval`, or else of training's own validation where nothing acts at test time."""
+    with suppress(UserError, KeyError):
+        results = Results.load(run.folder / "metrics" / "val.npz")
+        if results.weights in (run.info.weights, None):
+            return {key: results.metric(key) for key in _METRICS}
+    switched = any(name not in DEBIAS or DEBIAS[name].test_time for name in run.info.train.debias)
+    if switched or not (path := run.folder / "curves.csv").exists():
+        return dict.fromkeys(_METRICS, np.nan)
+    return dict(pd.read_csv(path).iloc[run.info.best_epoch - 1].reindex(_METRICS))
+
+
+def _cells(workspace: Workspace, found: Inspection) -> None:
+    for study in sorted((workspace.folder / "reports").glob(f"*/{REMEMBERED}")):
+        if (path := study.with_name("cells.csv")).exists():
+            cells = pd.read_csv(path, dtype={"row": str, "run": str}, keep_default_na=False, na_values=[""])
+            cells = cells[cells["tau"].isna()].reindex(columns=["row", "seed", *_METRICS, "run"])
+            folders = cells["run"].map(lambda names: [workspace.folder / "runs" / CELLS / own for own in names.split()])
+            cells["kept"] = folders.map(lambda own: "yes" if all(map(Run.exists, own)) else "no")
+            split = ", ".join(pd.read_csv(study.with_name("results.csv"))["split"].unique())
+            found.tables[f"The cells of {study.parent.name} in runs/{CELLS}, with their recall ({split})"] = cells

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sgg.evaluation.ranking import Prediction, Ranking
+from sgg.evaluation.ranking import Prediction, Ranking, Triples
 from sgg.structures.boxes import matching_iou
 from sgg.structures.scenes import Scene
 
@@ -14,6 +14,12 @@ _RECALLS = np.linspace(0, 1, 101)
 def object_overlaps(prediction: Prediction, truth: Scene) -> np.ndarray:
     """[predicted, annotated]."""
     return matching_iou(prediction.boxes.astype(np.float32, copy=False), prediction.labels, truth.boxes, truth.labels)
+
+
+def triple_hits(triples: Triples, overlaps: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    """[predicted, annotated] bool, given which objects match."""
+    subjects, objects = (overlaps[triples.pairs[:, end, None], relations[:, end]] > 0 for end in (0, 1))
+    return subjects & objects & (triples.predicates[:, None] == relations[:, 2])
 
 
 def greedy_matches(candidates: np.ndarray, targets: np.ndarray, ranks: np.ndarray, overlaps: np.ndarray) -> np.ndarray:

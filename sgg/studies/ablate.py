@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,36 +10,26 @@ import pandas as pd
 
 from sgg.console import progress, say
 from sgg.errors import UserError
-from sgg.files.atomic import exclusive, replacing
+from sgg.evaluation.results import Results
+from sgg.files.atomic import exclusive, replacing, write_json
 from sgg.runtime.cluster import connect, gpus_in_use, workers_that_fit
 from sgg.runtime.user_code import name_classes
 from sgg.settings.overrides import to_yaml
 from sgg.settings.sections import Protocol
 from sgg.structures.scenes import Split
 from sgg.studies.cells import Cell, RunTask, run_cells
-from sgg.studies.findings import Findings
-from sgg.studies.lookup import REMEMBERED, find_study
+from sgg.studies.findings import Findings, Model, Scored
+from sgg.studies.heat_maps import has_heat_maps
+from sgg.studies.lookup import find_study
 from sgg.studies.plan import Plan, make_plan
-from sgg.studies.report import kept_code, write_report
+from sgg.studies.report import Outcome, kept_code, write_report
 from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.restore import as_kept
-from sgg.trainer.runs.folder import Run
+from sgg.trainer.runs.folder import PLANNED, REMEMBERED, Run
 from sgg.workspace import Workspace
 
 _START_SECONDS, _STEP_SECONDS, _FLOPS = 5, 0.005, 1e11
 """Roughly, for one core: starting a worker, a step of the smallest model, and operations a second."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    table: pd.DataFrame
-    """The numbers of `results.csv`."""
-    display: pd.DataFrame
-    """Its metrics as text."""
-    caption: str
-    verdict: str
-    report: Path
-    failures: list[str]
 
 
 def ablate(
@@ -70,12 +60,27 @@ def ablate(
     with exclusive(plan.folder):
         with replacing(plan.folder / REMEMBERED) as temporary:
             temporary.write_text(to_yaml(plan.study.model_dump()), encoding="utf-8")
-        failures = _run(plan, runs, split) if runs else []
-        findings = Findings(plan, split, failures)
-        report = write_report(findings, drawings=True)
-    if report.parent != plan.folder:
-        failures.append(f"some cells are missing, so {plan.folder} keeps its earlier, fuller table")
-    return Outcome(findings.table, findings.narrow, findings.caption, findings.verdict, report, failures)
+        jobs = [job for cell in plan.cells for job in (cell.job, cell.job.teacher_job) if job]
+        write_json(plan.folder / PLANNED, sorted({job.cell_folder.name for job in jobs}))
+        return write_report(_findings(plan, split, _run(plan, runs, split) if runs else []))
+
+
+def _findings(plan: Plan, split: Split, failures: list[str]) -> Findings:
+    folds: dict[tuple[str, int, float | None], list[Cell]] = {}
+    for cell in plan.cells:
+        folds.setdefault((cell.row, cell.seed, cell.tau), []).append(cell)
+    finished, models = [], {}
+    for (row, seed, tau), cells in folds.items():
+        job, cost = cells[0].job, plan.costs[row]
+        models.setdefault(row, Model(job.spec.train, cost.parameters, cost.flops, has_heat_maps(job)))
+        if len(scored := [own for cell in cells if (own := cell.results(split, plan.study.protocol))]) == len(cells):
+            runs = [cell.folder for cell in cells]
+            finished.append(Scored(row, seed, tau, runs, scored, Results.pooled(scored), cells[0].load))
+    if (missing := len(folds) - len(finished)) and split == "test" and not failures:
+        failures = [f"{missing:,} of its {len(folds):,} cells were never trained; run it without --split test first"]
+    return Findings(
+        plan.name, plan.study, plan.workspace, split, plan.rows, models, finished, not missing, tuple(failures)
+    )
 
 
 def _naming_classes(workspace: Workspace, grid: Any) -> tuple[Workspace, Any]:
@@ -107,7 +112,7 @@ def _run(plan: Plan, runs: dict[Path, list[Cell]], split: Split) -> list[str]:
             failures += [f"{cell}: {failure.splitlines()[-1]}"] if failure else []
             advance(1)
             if runs and all(cells[0].seed != cell.seed for cells in runs.values()):
-                write_report(Findings(plan, split, failures), drawings=False)
+                write_report(_findings(plan, split, failures), final=False)
     return failures
 
 

@@ -39,6 +39,12 @@ _AS_IN_PAPERS = {
     "train.loss": "cross-entropy",
     "train.background": 1.0,
 }
+_NO_PHOTOS = {
+    "extract.detector": None,
+    "extract.weights": None,
+    "extract.backbone": None,
+    "extract.boxes": ["annotated"],
+}
 _RECALLS = ["R@50", "R@100", "mR@50", "mR@100"]
 _HE_RECALLS = ["R@20", "R@50", "R@100", "ngR@50", "ngR@100", "mR@50"]
 
@@ -179,9 +185,9 @@ def _fidelity(table: _Table) -> Study:
     settings = table.workspace.settings
     if not settings.extract.has_features:
         raise UserError("fidelity compares caches of features; set extract.backbone or extract.detector")
-    head, nothing = settings.train.head, dict.fromkeys(("extract.detector", "extract.weights", "extract.backbone"))
+    head = settings.train.head
     baseline = table.row(head, name="2 x 2, int8", settings={"extract.grid": 2, "extract.dtype": "int8"})
-    table.row(head, (), (), baseline, "no photos", nothing | {"extract.boxes": ["annotated"]})
+    table.row(head, (), (), baseline, "no photos", _NO_PHOTOS)
     for grid, dtype in ((1, "int8"), (7, "int8"), (2, "float16")):
         table.row(head, (), (), baseline, f"{grid} x {grid}, {dtype}", {"extract.grid": grid, "extract.dtype": dtype})
     return table.study("What the cache costs in accuracy", ["R@50", "mR@50"], tasks=[Task.PREDCLS])
@@ -197,11 +203,11 @@ def _baselines(table: _Table) -> Study:
 
 
 def _demo(table: _Table) -> Study:
-    baseline = table.row("mlp")
-    table.row("mlp", _LANDMARK, against=baseline)
-    table.row("mlp", debias=["logit-adjust"], against=baseline)
-    table.row("product", _LONG_TAIL, against=baseline)
-    return table.study("A first study", ["R@50", "mR@50"], tasks=[Task.PREDCLS], seeds=2)
+    labels = table.row("freq")
+    if table.workspace.settings.extract.has_features:
+        labels = table.row("mlp", against=labels, name="{}, no photos", settings=_NO_PHOTOS)
+    table.row("mlp", _LANDMARK, against=table.row("mlp", against=labels))
+    return table.study("What do the pixels add?", ["R@50", "mR@50"], tasks=[Task.PREDCLS], seeds=2)
 
 
 _STUDIES: dict[str, Callable[[_Table], Study]] = {

@@ -1,35 +1,31 @@
 """The report's charts."""
 
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from sgg.reports.page import GAIN, LOSS, new_chart
+from sgg.structures.task import Task
 from sgg.studies.findings import Findings
 from sgg.studies.plan import TAUS
-from sgg.studies.study import Row
 
 _MARKERS = "osD^v"
 
 
 def _style(findings: Findings, row: str) -> dict[str, Any]:
-    number = [own.name for own in findings.plan.rows].index(row)
+    number = [own.name for own in findings.rows].index(row)
     return {"color": colormaps["tab10"](number % 10), "marker": _MARKERS[number // 10 % len(_MARKERS)]}
 
 
-def _figure(panels: int = 1, height: float = 4.2) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(10, height), layout="constrained")
-    axes = list(figure.subplots(1, panels, squeeze=False)[0])
-    for own in axes:
-        own.spines[["top", "right"]].set_visible(False)
-        own.grid(color="#eeeeee")
-        own.set_axisbelow(True)
-    return figure, axes
+def _legend(figure: Figure, handles: dict[str, Any], title: str | None = None) -> None:
+    names = [textwrap.fill(name, 36, max_lines=2) for name in handles]
+    figure.legend(handles.values(), names, loc="outside right upper", frameon=False, fontsize=8, title=title)
 
 
 def _by_task(findings: Findings) -> Iterator[tuple[str, list[str]]]:
@@ -37,12 +33,11 @@ def _by_task(findings: Findings) -> Iterator[tuple[str, list[str]]]:
         yield str(task), list(rows["row"])
 
 
-def trade_offs(findings: Findings) -> Iterator[Figure]:
+def trade_offs(findings: Findings) -> Iterator[tuple[str, Figure]]:
     """Recall against mean recall. A row that lies on its baseline's curve does no more than shift the logits."""
-    ks = findings.plan.workspace.settings.eval.ks
-    recall, mean_recall = (f"{name}@{50 if 50 in ks else ks[0]}" for name in ("R", "mR"))
     for task, rows in _by_task(findings):
-        figure, [axes] = _figure(height=max(4.2, 0.24 * len(rows)))
+        recall, mean_recall = (f"{name}@{findings.finished[0].results.main_k}" for name in ("R", "mR"))
+        figure, [axes] = new_chart(height=max(3.8, 0.19 * len(rows)))
         handles: list[Any] = []
         for row in rows:
             x, y, style = findings.values(row, recall), findings.values(row, mean_recall), _style(findings, row)
@@ -54,29 +49,27 @@ def trade_offs(findings: Findings) -> Iterator[Figure]:
                 axes.annotate(
                     f"τ = {TAUS[-1]:g}", (curve[0][-1], curve[1][-1]), (4, 4), textcoords="offset points", fontsize=8
                 )
-        axes.set(xlabel=f"{recall} (%)", ylabel=f"{mean_recall} (%)", title=task)
-        figure.legend(handles, rows, loc="outside right upper", frameon=False, fontsize=9)
-        yield figure
+        axes.set(xlabel=f"{recall} (%)", ylabel=f"{mean_recall} (%)", title=Task(task).heading)
+        _legend(figure, dict(zip(rows, handles, strict=True)))
+        yield task, figure
 
 
-def predicate_gains(findings: Findings, row: Row) -> Figure:
+def predicate_gains(findings: Findings, row: str, baseline: str) -> Figure:
     """LANDMARK Fig. 5: the gain for each predicate beside its frequency."""
-    metric = findings.plan.study.predicate_metrics[0]
-    table = findings.by_predicate(row.name).query("support > 0")
-    gain = (table[metric] - findings.by_predicate(row.baseline)[metric]).loc[table.index]
+    metric = findings.study.predicate_metrics[0]
+    table = findings.by_predicate[row].query("support > 0")
+    gain = (table[metric] - findings.by_predicate[baseline][metric]).loc[table.index]
     varied = len(table) > 2 and gain.std() > 0 and table["train_count"].std() > 0
     pearson = f"{gain.corr(table['train_count']):+.2f}" if varied else "undefined"
-    figure, [axes] = _figure(height=3.6)
+    figure, [axes] = new_chart(height=3.2)
     ranks = np.arange(len(table))
-    axes.bar(ranks, gain, color=np.where(gain >= 0, "#2a7f62", "#c0504d"))
+    axes.bar(ranks, gain, color=np.where(gain >= 0, GAIN, LOSS))
     axes.axhline(0, color="#555555", linewidth=0.8)
     axes.set(ylabel=f"gain in {metric} (points)", xlim=(-0.7, len(table) - 0.3))
-    axes.set_title(
-        f"{row.name} against {row.baseline}; Pearson coefficient of gain and frequency: {pearson}", fontsize=10
-    )
+    axes.set_title(f"{row:.60} against {baseline:.60}\nPearson coefficient of gain and frequency: {pearson}")
     if len(table) <= 80:
         axes.set_xticks(
-            ranks, [f"{name:.24}" for name in table.index], rotation=60, ha="right", rotation_mode="anchor", fontsize=8
+            ranks, [f"{name:.24}" for name in table.index], rotation=60, ha="right", rotation_mode="anchor", fontsize=7
         )
     counts = axes.twinx()
     counts.plot(ranks, table["train_count"].clip(lower=1), color="#777777", linewidth=1)
@@ -87,12 +80,12 @@ def predicate_gains(findings: Findings, row: Row) -> Figure:
     return figure
 
 
-def training_curves(findings: Findings) -> Iterator[Figure]:
+def training_curves(findings: Findings) -> Iterator[tuple[str, Figure]]:
     for task, rows in _by_task(findings):
         trained = [row for row in rows if "loss" in findings.curves[row][0]]
         if not trained:
             continue
-        figure, panels = _figure(3, height=max(3.2, 0.24 * len(trained)))
+        figure, panels = new_chart(3, height=max(2.6, 0.19 * len(trained)))
         handles = {}
         for row in trained:
             mean = pd.concat(findings.curves[row]).groupby("epoch").mean()
@@ -100,8 +93,7 @@ def training_curves(findings: Findings) -> Iterator[Figure]:
                 [handles[row]] = axes.plot(
                     mean.index, mean[column], **_style(findings, row), markersize=3, linewidth=1.2
                 )
-                axes.set(xlabel="epoch", title=f"{task}: {'training' if column == 'loss' else 'validation'} {column}")
-                axes.title.set_fontsize(10)
+                axes.set(xlabel="epoch", title=f"{'training' if column == 'loss' else 'validation'} {column}")
                 axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        figure.legend(handles.values(), trained, loc="outside right upper", frameon=False, fontsize=9)
-        yield figure
+        _legend(figure, handles, Task(task).heading)
+        yield task, figure

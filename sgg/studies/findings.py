@@ -1,66 +1,96 @@
-"""The numbers of a study: each row's mean and spread over seeds, and its difference from its baseline."""
+"""The numbers of a table: each row's mean and spread over seeds, and its differences from its baselines."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sgg.evaluation.results import Results
+from sgg.settings.overrides import flatten
+from sgg.settings.sections import TrainSettings
 from sgg.structures.scenes import Split
-from sgg.studies.cells import Cell
 from sgg.studies.intervals import compare
-from sgg.studies.plan import Plan
-from sgg.studies.study import Row
+from sgg.studies.study import Row, Study
+from sgg.trainer.engine.restore import LoadedRun
 from sgg.trainer.runs.folder import Run
+from sgg.workspace import Workspace
+
+_DIFFERENCE = ["difference", "low", "high", "verdict"]
 
 
+class Model(NamedTuple):
+    """What a row trains."""
+
+    train: TrainSettings
+    parameters: int
+    flops: float
+    has_heat_maps: bool = False
+
+
+class Scored(NamedTuple):
+    """One row at one seed."""
+
+    row: str
+    seed: int
+    tau: float | None
+    """Set for the points of a baseline's logit adjustment curve."""
+    runs: list[Path]
+    """One for each fold, as are `folds`."""
+    folds: list[Results]
+    results: Results
+    """Of all folds together."""
+    load: Callable[[], LoadedRun]
+    """The first fold's model."""
+
+
+@dataclass(frozen=True, eq=False)
 class Findings:
-    """Of the cells that are finished."""
+    """Of a study's finished cells, or of finished runs."""
 
-    def __init__(self, plan: Plan, split: Split, failures: list[str]) -> None:
-        self.plan, self.split, self.failures = plan, split, failures
-        self.metrics = plan.study.metrics
-        self._folds: dict[tuple[str, int, float | None], list[Cell]] = {}
-        for cell in plan.cells:
-            self._folds.setdefault((cell.row, cell.seed, cell.tau), []).append(cell)
-        self.finished: list[tuple[Cell, Results]] = []
-        """The first fold's cell, with the results of all."""
-        for cells in self._folds.values():
-            if len(scored := [own for cell in cells if (own := cell.results(split, plan.study.protocol))]) == len(
-                cells
-            ):
-                self.finished.append((cells[0], Results.pooled(scored)))
+    name: str
+    study: Study
+    workspace: Workspace
+    split: Split
+    rows: list[Row]
+    models: Mapping[str, Model]
+    finished: list[Scored]
+    complete: bool = True
+    failures: tuple[str, ...] = ()
+    single_runs: bool = False
+    """Whether a side with one run is taken as it is, so that it still gets an interval."""
 
-    def runs(self, cell: Cell) -> list[Path]:
-        """The folders of all its folds."""
-        return [own.folder for own in self._folds[cell.row, cell.seed, cell.tau]]
+    @property
+    def folder(self) -> Path:
+        return self.workspace.folder / "reports" / self.name
 
-    def cells(self, row: str, tau: float | None = None) -> list[tuple[Cell, Results]]:
-        return [(cell, results) for cell, results in self.finished if (cell.row, cell.tau) == (row, tau)]
+    @property
+    def metrics(self) -> list[str]:
+        return self.study.metrics
+
+    def cells(self, row: str, tau: float | None = None) -> list[Scored]:
+        return [own for own in self.finished if (own.row, own.tau) == (row, tau)]
 
     @property
     def scored_on(self) -> str:
-        return self.split if self.plan.study.folds == 1 else f"{self.plan.study.folds}-fold cross-validation"
+        return self.split if self.study.folds == 1 else f"{self.study.folds}-fold cross-validation"
 
-    @property
-    def complete(self) -> bool:
-        return len(self.finished) == len(self._folds)
-
-    @property
-    def comparisons(self) -> list[Row]:
-        """The rows that have results and a baseline with results."""
-        rows = self.plan.rows
-        return [row for row in rows if row.baseline != row.name and self.cells(row.name) and self.cells(row.baseline)]
+    @cached_property
+    def comparisons(self) -> list[tuple[str, str]]:
+        """Each row and baseline that both have results."""
+        pairs = [(row.name, baseline) for row in self.rows for baseline in row.baselines]
+        return [pair for pair in pairs if all(map(self.cells, pair))]
 
     @cached_property
     def by_cell(self) -> pd.DataFrame:
         """Every metric of every finished cell, those of the logit adjustment curves too."""
         rows = [
-            {"row": cell.row, "seed": cell.seed, "tau": cell.tau, "run": " ".join(run.name for run in self.runs(cell))}
-            | results.metrics()
-            for cell, results in self.finished
+            {"row": own.row, "seed": own.seed, "tau": own.tau, "run": " ".join(run.name for run in own.runs)}
+            | own.results.metrics()
+            for own in self.finished
         ]
         return pd.DataFrame(rows, columns=None if rows else ["row", "seed", "tau", "run", *self.metrics])
 
@@ -72,61 +102,84 @@ class Findings:
     @cached_property
     def curves(self) -> dict[str, list[pd.DataFrame]]:
         """By row, then seed and fold."""
-        runs = {
-            row.name: [run for cell, _ in self.cells(row.name) for run in self.runs(cell)] for row in self.plan.rows
+        return {
+            row.name: [pd.read_csv(run / "curves.csv") for own in self.cells(row.name) for run in own.runs]
+            for row in self.rows
         }
-        return {name: [pd.read_csv(run / "curves.csv") for run in own] for name, own in runs.items()}
 
-    def by_predicate(self, row: str) -> pd.DataFrame:
-        """Means over seeds, indexed by predicate."""
-        tables = pd.concat([results.by_predicate() for _, results in self.cells(row)]).drop(columns="group")
-        return tables.groupby("predicate", sort=False).mean()
+    @cached_property
+    def by_predicate(self) -> dict[str, pd.DataFrame]:
+        """For each row with results: means over seeds, indexed by predicate."""
+        tables = {row.name: [own.results.by_predicate() for own in self.cells(row.name)] for row in self.rows}
+        joined = {row: pd.concat(own).drop(columns="group") for row, own in tables.items() if own}
+        return {row: own.groupby("predicate", sort=False).mean() for row, own in joined.items()}
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        """A line for each row, baseline and metric."""
+        lines = []
+        for row, baseline in self.comparisons:
+            ours, theirs = ([own.results for own in self.cells(name)] for name in (row, baseline))
+            for metric in self.metrics:
+                if metric in ours[0].recalls:
+                    mean, low, high = compare(ours, theirs, metric, self.study.folds > 1, self.single_runs)
+                else:
+                    mean, low, high = self.values(row, metric).mean() - self.values(baseline, metric).mean(), None, None
+                verdict = (
+                    "" if low is None or high is None else "better" if low > 0 else "worse" if high < 0 else "unclear"
+                )
+                lines.append((row, baseline, self.models[row].train.task.value, metric, mean, low, high, verdict))
+        table = pd.DataFrame(lines, columns=["row", "baseline", "task", "metric", *_DIFFERENCE])
+        return table.astype(dict.fromkeys(_DIFFERENCE[:3], float))
+
+    @cached_property
+    def _differences(self) -> dict[tuple[str, str, str], dict[Any, Any]]:
+        return {(own["row"], own["baseline"], own["metric"]): own for own in self.differences.to_dict("records")}
+
+    def difference(self, row: str, baseline: str | None, metric: str) -> dict[Any, Any]:
+        return self._differences.get((row, baseline or "", metric), dict.fromkeys(_DIFFERENCE) | {"verdict": ""})
+
+    def difference_text(self, row: str, baseline: str | None, metric: str) -> tuple[str, str]:
+        """The difference with its mark, and its interval."""
+        own = self.difference(row, baseline, metric)
+        mark = {"better": " ▲", "worse": " ▼"}.get(own["verdict"], "")
+        interval = f"[{own['low']:+.2f}, {own['high']:+.2f}]" if own["verdict"] else ""
+        return _number(own["difference"], "{:+.2f}", "") + mark, interval
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        return pd.DataFrame([self._row_values(row) for row in self.plan.rows])
+        """With each row's difference from its first baseline."""
+        return pd.DataFrame([self._row_values(row) for row in self.rows])
 
     def _row_values(self, row: Row) -> dict[str, Any]:
-        job = next(cell.job for cell in self.plan.cells if cell.row == row.name)
-        own = self.cells(row.name)
+        own, model, baseline = self.cells(row.name), self.models[row.name], next(iter(row.baselines), None)
         values: dict[str, Any] = {
             "row": row.name,
-            "baseline": None if row.baseline == row.name else row.baseline,
+            "baseline": baseline,
             "split": self.scored_on,
-            "task": job.spec.train.task.value,
-            "protocol": self.plan.study.protocol,
-            "features": Run.open(own[0][0].folder).info.features if own else None,
+            "task": model.train.task.value,
+            "protocol": self.study.protocol,
+            "features": Run.open(own[0].runs[0]).info.features if own else None,
             "seeds": len(own),
         }
-        ours = [results for _, results in own]
-        theirs = [results for _, results in self.cells(row.baseline) if row.baseline != row.name]
         for metric in self.metrics:
-            by_seed = self.values(row.name, metric)
+            by_seed, difference = self.values(row.name, metric), self.difference(row.name, baseline, metric)
             values |= {metric: by_seed.mean(), f"{metric} sd": by_seed.std()}
-            mean = low = high = None
-            if ours and theirs and metric in ours[0].recalls:
-                mean, low, high = compare(ours, theirs, metric, self.plan.study.folds > 1)
-            verdict = "" if low is None or high is None else "better" if low > 0 else "worse" if high < 0 else "unclear"
-            values |= {f"{metric} difference": mean, f"{metric} low": low, f"{metric} high": high}
-            values[f"{metric} verdict"] = verdict
-            if any(metric in other.published for other in self.plan.rows):
+            values |= {f"{metric} {key}": difference[key] for key in _DIFFERENCE}
+            if any(metric in other.published for other in self.rows):
                 values[f"{metric} published"] = row.published.get(metric)
-        cost, seconds = self.plan.costs[row.name], [curve["seconds"].sum() for curve in self.curves[row.name]]
-        return values | {
-            "parameters": cost.parameters,
-            "flops": round(cost.flops),
-            "seconds": np.mean(seconds or np.nan),
-        }
+        seconds = np.mean([curve["seconds"].sum() for curve in self.curves[row.name]] or np.nan)
+        return values | {"parameters": model.parameters, "flops": round(model.flops), "seconds": seconds}
 
     @cached_property
     def display(self) -> pd.DataFrame:
         """The table as text."""
         rows = []
-        for values in self.table.to_dict("records"):
-            text = {"Row": values["row"], "Seeds": str(values["seeds"])}
+        for row, values in zip(self.rows, self.table.to_dict("records"), strict=True):
+            text = {"Row": row.name, "Baseline": next(iter(row.baselines), ""), "Seeds": str(values["seeds"])}
             for metric in self.metrics:
                 text[metric] = _number(values[metric]) + _number(values[f"{metric} sd"], " ± {:.2f}", "")
-                text[f"Δ {metric}"] = _difference(values, metric)
+                text[f"Δ {metric}"] = " ".join(self.difference_text(row.name, text["Baseline"], metric)).strip()
                 if f"{metric} published" in values:
                     text[f"{metric}, published"] = _number(values[f"{metric} published"])
             text["Parameters (M)"] = _number(values["parameters"] / 1e6)
@@ -138,44 +191,57 @@ class Findings:
     @property
     def narrow(self) -> pd.DataFrame:
         """The metrics as text, one on a line, to fit a terminal."""
-        lines = [
-            (text["Row"] if metric == self.metrics[0] else "", metric, text[metric], text[f"Δ {metric}"])
-            for text in self.display.to_dict("records")
-            for metric in self.metrics
-        ]
-        return pd.DataFrame(lines, columns=["Row", "Metric", "Mean", "Δ [95% interval]"])
+        lines = []
+        for row, text in zip(self.rows, self.display.to_dict("records"), strict=True):
+            for number, baseline in enumerate(row.baselines or [""]):
+                for metric in self.metrics:
+                    first, difference = metric == self.metrics[0], self.difference_text(row.name, baseline, metric)
+                    names = (row.name if first and not number else "", metric, "" if number else text[metric])
+                    lines.append((*names, " ".join(difference).strip(), baseline if first else ""))
+        return pd.DataFrame(lines, columns=["Row", "Metric", "Mean", "Δ [95% interval]", "Against"])
+
+    @cached_property
+    def settings(self) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+        """The training settings that all rows share, and each row's others."""
+        own = {row: flatten(model.train.model_dump(exclude={"seed"}), "train.") for row, model in self.models.items()}
+        first, *_ = own.values()
+        shared = {
+            key: value for key, value in first.items() if all((key, value) in other.items() for other in own.values())
+        }
+        return shared, {row: {key: values[key] for key in values if key not in shared} for row, values in own.items()}
+
+    @property
+    def title(self) -> str:
+        return self.study.title or self.name
 
     @property
     def conditions(self) -> str:
         tasks, features = ("; ".join(self.table[column].dropna().unique()) for column in ("task", "features"))
-        data = self.plan.workspace.settings.data.format.replace("demo", "the demo (generated)")
-        protocol = self.plan.study.protocol
-        split = f"{self.split} split" if self.plan.study.folds == 1 else self.scored_on
-        return f"Data: {data}, {split}. Task: {tasks}. Protocol: {protocol}. Features: {features}."
+        data = self.workspace.settings.data.format.replace("demo", "the demo (generated)")
+        split = f"{self.split} split" if self.study.folds == 1 else self.scored_on
+        return f"Data: {data}, {split}. Task: {tasks}. Protocol: {self.study.protocol}. Features: {features}."
 
     @property
     def caption(self) -> str:
-        return f"{self.plan.study.title or self.plan.name}. {self.conditions}"
+        return f"{self.title.rstrip('.')}{'' if self.title.endswith('?') else '.'} {self.conditions}"
+
+    @property
+    def caveat(self) -> str:
+        """To follow a sentence on the intervals."""
+        alone = self.single_runs and any(len(self.cells(row.name)) == 1 for row in self.rows)
+        return "; for a row of one run it covers other images, but not other seeds" if alone else ""
 
     @property
     def verdict(self) -> str:
-        verdicts = pd.concat([self.table[f"{metric} verdict"] for metric in self.metrics]).value_counts()
+        verdicts = self.differences["verdict"].value_counts()
         better, worse, unclear = (int(verdicts.get(word, 0)) for word in ("better", "worse", "unclear"))
         if not (total := better + worse + unclear):
             return "No difference has an interval, so none is marked: that needs a baseline and at least two seeds."
         return (
             f"Wins (▲): {better} of {total} differences. Losses (▼): {worse}. Either means that the 95% interval "
-            f"leaves out zero; with no true difference, chance would give {0.025 * total:.2f} of each."
+            f"leaves out zero{self.caveat}. With no true difference, chance would give {0.025 * total:.2f} of each."
         )
 
 
 def _number(value: Any, form: str = "{:.2f}", missing: str = "-") -> str:
     return missing if pd.isna(value) else form.format(value)
-
-
-def _difference(values: dict[Any, Any], metric: str) -> str:
-    text = _number(values[f"{metric} difference"], "{:+.2f}", "")
-    if verdict := values[f"{metric} verdict"]:
-        mark = {"better": " ▲", "worse": " ▼", "unclear": ""}[verdict]
-        text += f" [{values[f'{metric} low']:+.2f}, {values[f'{metric} high']:+.2f}]{mark}"
-    return text

@@ -25,11 +25,14 @@ class Difference(NamedTuple):
     high: float | None
 
 
-def compare(method: Sequence[Results], baseline: Sequence[Results], metric: str, folds: bool = False) -> Difference:
+def compare(
+    method: Sequence[Results], baseline: Sequence[Results], metric: str, folds: bool = False, single_runs: bool = False
+) -> Difference:
     """Each side has one result for each seed, all on the same images. Seeds count as independent, images as paired.
 
     With `folds`, each image also trained the models that scored the others. Where a difference comes from what the
-    models made of those images, that counts its variance twice, so the images' term is doubled.
+    models made of those images, that counts its variance twice, so the images' term is doubled. With `single_runs`,
+    a side with one result is taken as it is, and adds no variance over seeds.
     """
     runs = [*method, *baseline]
     if len({(run.truth_digest, run.task, run.protocol, run.zero_shot.tobytes()) for run in runs}) > 1:
@@ -46,7 +49,7 @@ def compare(method: Sequence[Results], baseline: Sequence[Results], metric: str,
     values, influences = map(np.array, zip(*(_linearised(parts, images) for parts in tallies), strict=True))
     cut = len(method)
     difference = float(values[:cut].mean() - values[cut:].mean())
-    if min(len(method), len(baseline), len(images)) < 2:
+    if len(images) < 2 or (min(len(method), len(baseline)) < 2 and not single_runs):
         return Difference(difference, None, None)
     margin = _margin(np.split(values, [cut]), np.split(influences, [cut]), 2 if folds else 1)
     return Difference(difference, difference - margin, difference + margin)
@@ -55,14 +58,14 @@ def compare(method: Sequence[Results], baseline: Sequence[Results], metric: str,
 def _margin(values: list[np.ndarray], influences: list[np.ndarray], overlap: float) -> float:
     """Half the interval. For each side, values: [seeds], influences: [seeds, images]."""
     seeds = np.array([len(side) for side in values])
-    over_seeds = np.array([side.var(ddof=1) for side in values]) / seeds
+    over_seeds = np.array([side.var(ddof=len(side) > 1) for side in values]) / seeds
     over_images = ((influences[0].mean(axis=0) - influences[1].mean(axis=0)) ** 2).sum()
-    in_both = sum(side.var(axis=0, ddof=1).sum() / len(side) for side in influences)
+    in_both = sum(side.var(axis=0, ddof=len(side) > 1).sum() / len(side) for side in influences)
     # The shared noise comes off the images' term. Taken off the seeds' and cut at zero, it gives 99% intervals.
     variance = over_seeds.sum() + overlap * max(over_images - in_both, 0)
     if variance == 0:
         return 0.0
-    uncertainty = (over_seeds**2 / (seeds - 1)).sum() / variance**2
+    uncertainty = (over_seeds**2 / (seeds - 1).clip(min=1)).sum() / variance**2
     freedom = 1 / max(uncertainty, 1 / (influences[0].shape[1] - 1))  # Welch and Satterthwaite's
     return float(stats.t.ppf(0.975, freedom) * np.sqrt(variance))
 

@@ -12,11 +12,15 @@ from sgg.settings.overrides import flatten, read_yaml, validate
 from sgg.settings.sections import Protocol
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
 from sgg.studies.study import Study, describe
+from sgg.trainer.runs.folder import REMEMBERED
 from sgg.workspace import FOLDER_NAME, Workspace
 
-REMEMBERED = "study.yaml"
-
 _MACHINE_SETTINGS = ("device", "memory", "dask.scheduler", "dask.workers")
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(FOLDER_NAME, name):
+        raise UserError(f"{name!r} cannot name a report; use letters, digits and _ . + = , -")
 
 
 def find_study(
@@ -30,8 +34,7 @@ def find_study(
 ) -> tuple[str, Study]:
     """A file, a built-in, a new name with a grid, or one that has run before. `as_it_ran` prefers the last."""
     name = Path(study).stem if Path(study).suffix in (".yaml", ".yml") else str(study)
-    if not re.fullmatch(FOLDER_NAME, name):
-        raise UserError(f"{name!r} cannot name a study; use letters, digits and _ . + = , -")
+    check_name(name)
     remembered = workspace.folder / "reports" / name / REMEMBERED
     if name != str(study):
         if not (written := read_yaml(workspace.folder / study)):

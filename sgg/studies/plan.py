@@ -1,13 +1,15 @@
 """From a study to its cells, every one checked and its cost measured before any starts."""
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle, islice, product
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -20,9 +22,11 @@ from sgg.evaluation.keys import metric_names
 from sgg.files.fingerprints import digest
 from sgg.runtime.devices import feature_budget, pick_device
 from sgg.settings.overrides import flatten
+from sgg.settings.sections import TrainSettings
 from sgg.stats.priors import Priors, inputs_of, load_priors
 from sgg.studies.cells import Cell
 from sgg.studies.study import Row, Study
+from sgg.trainer.data.loader import Loader
 from sgg.trainer.engine.inference import evaluating, predict_batch
 from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.step import Stepper, check_loss_weights
@@ -73,13 +77,15 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
     if study.folds == 1 and not len(prepared.scenes.related_images("val")):
         raise UserError("the val split has no relation to compare rows on; see data.val_fraction, or use --folds")
     priors: dict[str, Priors] = {}
-    jobs, costs, problems = {}, {}, {}
+    jobs: dict[str, Job] = {}
+    costs, problems = {}, {}
     for row in rows:
         try:
             own = workspace.override(row.settings, name)
-            jobs[row.name] = job = Job.of(own, _priors(own, prepared, load_index(own, prepared), priors), prepared)
+            index, like = load_index(own, prepared), _with_same_words(own, jobs.values())
+            jobs[row.name] = job = Job.of(own, _priors(own, prepared, index, priors, like), prepared)
             workspace = replace(workspace, sources=job.workspace.sources)  # all rows have one version of a class
-            _check_metrics(job, study)
+            check_metrics(own, job.spec.train, study)
             costs[row.name] = measure_cost(job, timed)
         except UserError as error:
             problems[str(error)] = f"{row.name}: {error}"
@@ -89,7 +95,7 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
 
     by_fold = {name: list(_in_folds(job, study.folds, priors)) for name, job in jobs.items()}
     cells = []
-    curved = {row.baseline for row in rows}
+    curved = {baseline for row in rows for baseline in row.baselines or [row.name]}
     for seed, row in product(dict.fromkeys(study.seeds), rows):
         for job in by_fold[row.name]:
             cells.append(Cell(row.name, seed, None, job := job.varied({"train.seed": seed})))
@@ -99,6 +105,15 @@ def make_plan(workspace: Workspace, name: str, study: Study, timed: bool = False
                 settings |= {"train.debias": [*job.spec.train.debias, "logit-adjust"], "train.logit-adjust.tau": tau}
                 cells.append(Cell(row.name, seed, tau, job.varied(settings)))
     return Plan(name, study, workspace, prepared, rows, cells, costs)
+
+
+def _with_same_words(workspace: Workspace, jobs: Iterable[Job]) -> Priors | None:
+    """Priors that spare a row on another store the text encoder. A detector's class map is its own."""
+    settings = workspace.settings
+    same = (
+        job.priors for job in jobs if job.workspace.settings.stats == settings.stats and job.priors.class_map is None
+    )
+    return None if settings.extract.detector else next(same, None)
 
 
 def _in_folds(job: Job, count: int, known: dict[str, Priors]) -> Iterator[Job]:
@@ -130,9 +145,9 @@ def _priors(
     return known[key]
 
 
-def _check_metrics(job: Job, study: Study) -> None:
-    settings = job.workspace.settings.eval
-    known = metric_names(job.spec.train.task, study.protocol, settings.ks, settings.top_n)
+def check_metrics(workspace: Workspace, train: TrainSettings, study: Study) -> None:
+    settings = workspace.settings.eval
+    known = metric_names(train.task, study.protocol, settings.ks, settings.top_n)
     by_predicate = [f"{prefix}R@{k}" for k in settings.ks for prefix in ("", "ng")]
     for wanted, offered in ((study.metrics, known), (study.predicate_metrics, by_predicate)):
         for metric in wanted:
@@ -148,30 +163,35 @@ def _check_rows(workspace: Workspace, rows: list[Row], jobs: dict[str, Job]) -> 
         train = jobs[row.name].workspace.settings.train
         refuse_idle(train, [*row.settings, *shared])
         idle_sections(train)
-        if train.task != jobs[row.baseline].spec.train.task:
-            raise UserError(f"{row.name} and its baseline {row.baseline} differ in task; give it another baseline")
+        if other := [baseline for baseline in row.baselines if jobs[baseline].spec.train.task != train.task]:
+            raise UserError(f"{row.name} and its baseline {other[0]} differ in task; give it another baseline")
+
+
+def count_flops(system: System, loader: Loader, images: np.ndarray) -> float:
+    """For one image, as a mean over a few of these."""
+    flops, count = 0, 0
+    for batch in loader.unlabelled(images[:: math.ceil(len(images) / _IMAGES)], _IMAGES):
+        # The counter does not see into fused attention and LSTM kernels.
+        plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        with evaluating(system), sdpa_kernel(SDPBackend.MATH), plain, FlopCounterMode(display=False) as counter:
+            system.model(batch)
+        flops, count = flops + counter.get_total_flops(), count + len(batch.layout.image_ids)
+    return flops / max(count, 1)
 
 
 def measure_cost(job: Job, timed: bool = False) -> Cost:
-    system, flops, images = job.build_system(), 0, 0
+    system = job.build_system()
     saved: list[int] = []
     counting = torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.nbytes), lambda _: _)
     with counting, torch.random.fork_rng(devices=[]):
         losses = system.losses(job.loader.training_batch(job.schedule, 0))
     check_loss_weights(job.spec.train.loss_weights, list(losses))
-    for batch in job.loader.unlabelled(job.schedule.spread(_IMAGES), _IMAGES):
-        # The counter does not see into fused attention and LSTM kernels.
-        plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
-        with evaluating(system), sdpa_kernel(SDPBackend.MATH), plain, FlopCounterMode(display=False) as counter:
-            system.model(batch)
-        flops, images = flops + counter.get_total_flops(), images + len(batch.layout.image_ids)
+    flops = count_flops(system, job.loader, job.schedule.images)
     parameters = sum(parameter.numel() for parameter in system.parameters())
     memory = 32 * parameters + 3 * sum(saved)  # with the optimiser's moments and checkpoints; and for larger batches
     held = job.loader.bytes_of(job.images)
     memory += held * (held <= feature_budget(torch.device("cpu"), job.workspace.settings.memory))
-    return Cost(
-        parameters, flops / max(images, 1), memory, (_seconds(job, system) if parameters else 0.0) if timed else None
-    )
+    return Cost(parameters, flops, memory, (_seconds(job, system) if parameters else 0.0) if timed else None)
 
 
 def _seconds(job: Job, system: System) -> float:

@@ -1,7 +1,8 @@
 """A study: base settings, the variants that make its rows, seeds, and each row's baseline."""
 
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from typing import Annotated, Any
@@ -9,8 +10,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from sgg.errors import MAX_CELLS, UserError, suggestion
+from sgg.reports.markup import latex as to_latex
 from sgg.settings.overrides import flatten, parse_overrides
 from sgg.settings.sections import Listed, Protocol, Section, Seed
+from sgg.structures.task import Task
+
+_TASK_SUFFIX = rf" \(({'|'.join(task.heading for task in Task)})\)$"
 
 
 def _counted(seeds: Any) -> Any:
@@ -26,8 +31,10 @@ class Variant(Section):
     name: str | None = None
     """By default, its settings."""
     set: dict[str, Any] = Field(default_factory=dict)
-    baseline: str | None = None
-    """The name of the variant that it is compared with; by default the first. Its own name means none."""
+    baseline: str | list[str] | None = None
+    """The variant that it is compared with, or several; by default the first. Its own name means none."""
+    latex: str | None = None
+    """Its name in the LaTeX tables, which is written there as it is."""
     published: dict[str, float] = Field(default_factory=dict)
     """Figures to print beside ours, by metric."""
 
@@ -59,16 +66,21 @@ class Study(Section):
             first: dict[Any, str] = {}
             for point in points:
                 baseline = first.setdefault(point.get("train.task"), describe(point))
-                rows.append(Row(describe(point), point, baseline, {}))
+                baselines = () if baseline == describe(point) else (baseline,)
+                rows.append(Row(describe(point), point, baselines, describe(_without_task(point))))
         names = [variant.name or describe(flatten(variant.set)) for variant in self.variants]
         for point, (name, variant) in product(points, zip(names, self.variants, strict=True)):
-            if variant.baseline is not None and variant.baseline not in names:
-                raise UserError(
-                    f"the baseline {variant.baseline!r} is no variant; {suggestion(variant.baseline, names)}"
-                )
-            group = f" ({describe(point)})" if point else ""
-            settings = point | flatten(variant.set)
-            rows.append(Row(name + group, settings, (variant.baseline or names[0]) + group, variant.published))
+            against = [variant.baseline] if isinstance(variant.baseline, str) else variant.baseline
+            against = list(dict.fromkeys(names[:1] if against is None else against))
+            if unknown := [own for own in against if own not in names]:
+                raise UserError(f"the baseline {unknown[0]!r} is no variant; {suggestion(unknown[0], names)}")
+            group, rest = (f" ({describe(own)})" if own else "" for own in (point, _without_task(point)))
+            baselines = tuple(own + group for own in against if own != name)
+            method, latex = (
+                re.sub(_TASK_SUFFIX, "", name) + rest,
+                variant.latex and variant.latex + to_latex(rest).replace("(", " (", 1),
+            )
+            rows.append(Row(name + group, point | flatten(variant.set), baselines, method, latex, variant.published))
         _check(rows, self.base)
         return rows
 
@@ -77,9 +89,15 @@ class Study(Section):
 class Row:
     name: str
     settings: dict[str, Any]
-    baseline: str
-    """Its own name, if it is compared with nothing."""
-    published: Mapping[str, float]
+    baselines: tuple[str, ...]
+    method: str
+    """Its name without its task."""
+    latex: str | None = None
+    published: Mapping[str, float] = field(default_factory=dict)
+
+
+def _without_task(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key != "train.task"}
 
 
 def _check(rows: list[Row], base: dict[str, Any]) -> None:
@@ -106,10 +124,11 @@ def describe(settings: Mapping[str, Any]) -> str:
 
 def parse_grid(axes: Iterable[str]) -> dict[str, list[Any]]:
     """["train.modules=[],[lam,lcm]"] to {"train.modules": [[], ["lam", "lcm"]]}."""
-    grid = {}
+    grid: dict[str, list[Any]] = {}
     for axis in axes:
         key, equals, values = axis.partition("=")
         if not equals or not values.strip():
             raise UserError(f"--grid {axis}: write key=a,b such as train.head=imp,motifs")
-        grid.update(parse_overrides([f"{key}=[{values}]"]))
+        for name, more in parse_overrides([f"{key}=[{values}]"]).items():  # a repeated key adds its values
+            grid[name] = [*grid.get(name, []), *(own for own in more if own not in grid.get(name, []))]
     return grid

@@ -102,9 +102,7 @@ def evaluate(
         write_json(path := folder / f"{stem}.json", results.metrics())
         if draw:
             _draw(loaded, split, draw, loaded.run.folder / "drawings" / stem)
-    model = loaded.spec.train.description + (" (offsets alone)" if loaded.offsets_only else "")
-    conditions = f"{split} split, {results.task}, {protocol} protocol; {loaded.run.info.features}"
-    return Evaluation(results, f"{loaded.run.folder.name}: {model}; {conditions}", path)
+    return Evaluation(results, loaded.caption(split, protocol), path)
 
 
 def _draw(loaded: LoadedRun, split: Split, count: int, folder: Path) -> None:

@@ -9,7 +9,7 @@ import torch
 
 from sgg.console import say
 from sgg.errors import UserError
-from sgg.files.atomic import exclusive, partial_folder, publishing
+from sgg.files.atomic import exclusive, publishing
 from sgg.files.tables import write_csv
 from sgg.runtime.devices import pick_device, threads
 from sgg.structures.scenes import Vocabulary
@@ -20,7 +20,17 @@ from sgg.trainer.engine.restore import load_system
 from sgg.trainer.heads import HEADS
 from sgg.trainer.model.spec import idle_sections, refuse_idle
 from sgg.trainer.model.system import System
-from sgg.trainer.runs.folder import MAIN, Run, RunInfo, params_digests, portable, run_folder, swap_lock
+from sgg.trainer.runs.folder import (
+    CELLS,
+    CHECKPOINTS,
+    MAIN,
+    Run,
+    RunInfo,
+    params_digests,
+    portable,
+    run_folder,
+    swap_lock,
+)
 from sgg.workspace import Workspace
 
 
@@ -59,9 +69,8 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
     """The caller holds the folder's lock."""
     if job.teacher_job:
         job = replace(job, teacher=_teacher(job.teacher_job, device, quiet))
-    work, training, index = partial_folder(folder), job.spec.for_training(), job.index
-    for leftover in work.glob(".*"):  # half a checkpoint
-        leftover.unlink()
+    training, index, checkpoint = job.spec.for_training(), job.index, _checkpoint(job, folder.name)
+    logs = None if folder.parent.name == CELLS else job.workspace.folder / "logs" / folder.name
     info = RunInfo(
         fingerprint=job.fingerprint,
         train=job.spec.train.model_copy(update={"init": job.init and job.init.folder.name}),
@@ -78,14 +87,26 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
     )
     target = pick_device(device)
     with torch.random.fork_rng([target] * (target.type == "cuda")):  # the caller's random numbers stay its own
-        system, history = fit(job, target, work / "checkpoint.pt", quiet)
+        system, history = fit(job, target, checkpoint, quiet, logs)
     info.best_epoch, info.parameters = history.best_epoch, sum(parameter.numel() for parameter in system.parameters())
     # Copies, because safetensors refuses a layer that two modules share.
     weights = safetensors.torch.save({name: value.to("cpu", copy=True) for name, value in system.state_dict().items()})
     with swap_lock(folder), publishing(folder) as draft:
         Run.save(draft, info, weights, job.inputs.priors, job.inputs.statistics, job.spec.sources.values())
         _write_curves(pd.DataFrame(history.curves), draft)
+    checkpoint.unlink(missing_ok=True)
     return Run.open(folder)
+
+
+def _checkpoint(job: Job, name: str) -> Path:
+    """Each setting has its own, so that an interrupted run loses nothing to a start with another."""
+    folder = job.workspace.folder / "runs" / CHECKPOINTS
+    path, any_setting = folder / f"{name}-{job.fingerprint[:16]}.pt", f"{name}-{'[0-9a-f]' * 16}.pt"
+    for leftover in folder.glob(f".{any_setting}*"):  # half a checkpoint
+        leftover.unlink()
+    if not path.exists() and any(folder.glob(any_setting)):
+        say(f"An interrupted {name} had other settings or data. It resumes with those, until `sgg clean`")
+    return path
 
 
 def _teacher(job: Job, device: str, quiet: bool) -> System:

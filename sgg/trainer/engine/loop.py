@@ -2,7 +2,7 @@
 
 import io
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -21,12 +21,13 @@ from sgg.runtime.devices import feature_budget, threads
 from sgg.structures.scenes import Split
 from sgg.trainer.engine.inference import evaluating, pair_vectors, predict_images, store_means
 from sgg.trainer.engine.job import Job
+from sgg.trainer.engine.monitor import Monitor
 from sgg.trainer.engine.step import GRADIENT, Stepper
 from sgg.trainer.model.system import System
 
 _MEAN_IMAGES = 256
 _PRODUCTS_A_THREAD = 5 * 10**8
-_GPU_STEPS_BETWEEN_CHECKS = 32
+_STEPS_BETWEEN_CHECKS = 32
 """Looking at a loss makes the CPU wait for the GPU."""
 
 
@@ -39,13 +40,21 @@ class History:
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
 
-def fit(job: Job, device: torch.device, checkpoint: Path, quiet: bool = False) -> tuple[System, History]:
-    """The model of the best epoch. Training resumes from `checkpoint` if that is this job's."""
+def fit(
+    job: Job, device: torch.device, checkpoint: Path, quiet: bool = False, logs: Path | None = None
+) -> tuple[System, History]:
+    """The model of the best epoch. Training resumes from `checkpoint` if that is this job's, and is shown in `logs`."""
     system = job.build_system().to(device)  # first, since it reads features on the host
     if job.schedule.epochs > 1:  # otherwise no image is read twice
         job.loader.hold(job.images, device, feature_budget(device, job.workspace.settings.memory))
-    with threads(useful_threads(job, system)):
-        return _fit(job, system, checkpoint, quiet)
+    with threads(useful_threads(job, system)), ExitStack() as stack:
+        stepper = (
+            Stepper(system, job.spec.for_training(), job.schedule.weight_decay) if list(system.parameters()) else None
+        )
+        history = _resume(job, system, stepper, checkpoint) if stepper else History()
+        monitor = logs and stack.enter_context(closing(Monitor(logs, history.curves)))
+        _fit(job, system, stepper, history, checkpoint, quiet, monitor)
+        return system, history
 
 
 def useful_threads(job: Job, system: System) -> int:
@@ -61,14 +70,20 @@ def useful_threads(job: Job, system: System) -> int:
     return min(max(sum(products) // _PRODUCTS_A_THREAD, 1), torch.get_num_threads())
 
 
-def _fit(job: Job, system: System, checkpoint: Path, quiet: bool) -> tuple[System, History]:
+def _fit(
+    job: Job,
+    system: System,
+    stepper: Stepper | None,
+    history: History,
+    checkpoint: Path,
+    quiet: bool,
+    monitor: Monitor | None,
+) -> None:
     schedule = job.schedule
-    stepper = Stepper(system, job.spec.for_training(), schedule.weight_decay) if list(system.parameters()) else None
-    history = _resume(job, system, stepper, checkpoint) if stepper else History()
     epochs = schedule.epochs if stepper else 1
     for epoch in range(len(history.curves), epochs):
         start = time.perf_counter()
-        losses = _train_epoch(job, system, stepper, epoch) if stepper else {}
+        losses = _train_epoch(job, system, stepper, epoch, monitor) if stepper else {}
         seconds = time.perf_counter() - start
         metrics, score = _validate(job, system)
         steps = schedule.steps_of(epoch).stop if stepper else 0
@@ -78,6 +93,8 @@ def _fit(job: Job, system: System, checkpoint: Path, quiet: bool) -> tuple[Syste
             history.best_weights = {name: value.to("cpu", copy=True) for name, value in system.state_dict().items()}
         if stepper and epoch + 1 < epochs:
             _save(job, system, stepper, history, checkpoint)
+        if monitor:
+            monitor.epoch(history.curves)
         if stepper and not quiet:
             rate = min(len(schedule.steps_of(epoch)) * job.spec.train.batch_size, len(schedule.images)) / seconds
             name = (job.spec.train.select or "R@50").removeprefix("vg/")
@@ -89,11 +106,10 @@ def _fit(job: Job, system: System, checkpoint: Path, quiet: bool) -> tuple[Syste
             )
     system.load_state_dict(history.best_weights)
     store_means(system, job.loader, schedule.spread(_MEAN_IMAGES))
-    return system, history
 
 
-def _train_epoch(job: Job, system: System, stepper: Stepper, epoch: int) -> dict[str, float]:
-    schedule, on_gpu = job.schedule, stepper.device.type == "cuda"
+def _train_epoch(job: Job, system: System, stepper: Stepper, epoch: int, monitor: Monitor | None) -> dict[str, float]:
+    schedule = job.schedule
     steps, batch_size = schedule.steps_of(epoch), job.spec.train.batch_size
     probe = partial(pair_vectors, system, job.annotated_loader)
     torch.manual_seed(schedule.torch_seed(epoch))
@@ -107,11 +123,18 @@ def _train_epoch(job: Job, system: System, stepper: Stepper, epoch: int) -> dict
             for module in system.model.added:
                 module.before_step(step, probe)
             unchecked.append(stepper(batch, schedule.learning_rate(step)))
-            if not on_gpu or len(unchecked) == _GPU_STEPS_BETWEEN_CHECKS or step == steps[-1]:
-                totals = totals + _checked(unchecked, stepper.names, step).sum(0)
+            if len(unchecked) == _STEPS_BETWEEN_CHECKS or step == steps[-1]:
+                values = _checked(unchecked, stepper.names, step)
+                totals = totals + values.sum(0)
+                if monitor:
+                    monitor.step(step + 1, _columns(stepper.names, values.mean(0)))
                 unchecked.clear()
             advance(len(schedule.images_at(step)))
-    means = dict(zip(stepper.names, (totals / len(steps)).tolist(), strict=True))
+    return _columns(stepper.names, totals / len(steps))
+
+
+def _columns(names: list[str], values: np.ndarray) -> dict[str, float]:
+    means = dict(zip(names, values.tolist(), strict=True))
     norm = means.pop(GRADIENT)
     return {"loss": sum(means.values()), **{f"loss_{name}": mean for name, mean in means.items()}, GRADIENT: norm}
 

@@ -1,6 +1,6 @@
 """Rebuilding a run's model, and running it on the cache that it was trained on."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -99,16 +99,29 @@ class LoadedRun:
             self.system, self.loader, images, self.workspace.settings.eval.batch_size, self.offsets_only
         )
 
-    def score(self, split: Split, protocol: Protocol = "vg", predictions: Path | None = None) -> Results:
+    def caption(self, split: Split, protocol: Protocol) -> str:
+        model = self.spec.train.description + (" (offsets alone)" if self.offsets_only else "")
+        conditions = f"{split} split, {self.spec.train.task}, {protocol} protocol; {self.run.info.features}"
+        return f"{self.run.folder.name}: {model}; {conditions}"
+
+    def evaluator(
+        self, split: Split, protocol: Protocol, ks: Sequence[int] = (), only: Collection[str] = ()
+    ) -> Evaluator:
         scenes, settings, task = self.prepared.scenes, self.workspace.settings.eval, self.spec.train.task
         if not task.gives_boxes and split == "train":
             raise UserError("the detections of training images were chosen by their annotations; use val or test")
         if split == "test" and self.run.info.fold:
             raise UserError(f"{self.run.folder} is one fold of a cross-validation, which has no test split")
-        if not len(images := scenes.images(split)):
+        if not len(scenes.images(split)):
             raise UserError(f"the {split} split is empty; see data.val_fraction and data.test_fraction")
         zero_shot = self.workspace.input(settings.zero_shot) if settings.zero_shot else None
-        evaluator = Evaluator(scenes, split, task, protocol, settings.ks, settings.top_n, zero_shot)
+        return Evaluator(
+            scenes, split, task, protocol, ks or settings.ks, () if only else settings.top_n, zero_shot, only
+        )
+
+    def score(self, split: Split, protocol: Protocol = "vg", predictions: Path | None = None) -> Results:
+        scenes, settings = self.prepared.scenes, self.workspace.settings.eval
+        images, evaluator = scenes.images(split), self.evaluator(split, protocol)
 
         def records() -> Iterator[Record]:
             for image, prediction in self.predict(images if predictions else self.loader.by_size(images)):

@@ -32,6 +32,11 @@ FORMAT = 2
 MAIN = "main"
 CELLS = "cells"
 """The folder under `runs/` for the runs of studies."""
+CHECKPOINTS = ".checkpoints"
+"""And that for runs that are not finished."""
+REMEMBERED, PLANNED = "study.yaml", "cells.json"
+"""In a study's folder: the study as it last ran, and the cells of its plan."""
+ANALYSIS = "analysis"
 
 _WEIGHTS, _STATISTICS = "weights.safetensors", "statistics.npz"
 _DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS

@@ -1,0 +1,1 @@
+"""`sgg analyze`: why a run misses what it misses."""

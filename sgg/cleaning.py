@@ -1,0 +1,108 @@
+"""`sgg clean`: the stores, cells and checkpoints that nothing in the workspace refers to."""
+
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+import pandas as pd
+
+from sgg.cache.index import indexes_by_store, load_index, own_indexes
+from sgg.cache.location import Location
+from sgg.cache.store import FEATURE_SETTINGS, Store
+from sgg.datasets.prepared import load_prepared
+from sgg.errors import UserError
+from sgg.files.atomic import exclusive, partial_folder
+from sgg.trainer.runs.folder import CELLS, CHECKPOINTS, PLANNED, Run, initial_run
+from sgg.workspace import Workspace
+
+
+class Unused(NamedTuple):
+    kind: str
+    name: str
+    bytes: int
+    shared: bool = False
+    """Whether another workspace may use it, so that it is deleted only by name."""
+
+
+def clean(workspace: Workspace, names: Collection[str] = (), delete: bool = False) -> pd.DataFrame:
+    """A row for each unused thing, or for each of `names`, and what became of it."""
+    runs, cache = workspace.folder / "runs", Location.of_cache(workspace)
+    cells = _cells_in_use(workspace)
+    folders = [*runs.glob("*"), *(runs / CELLS / name for name in cells)]
+    kept = [Run.open(folder) for folder in folders if Run.exists(folder)]  # a damaged one stops it: what does it use?
+    found = [*_stores(workspace, cache, kept), *_cells(runs / CELLS, cells)]
+    found += [
+        Unused("checkpoint", path.stem, path.stat().st_size) for path in sorted((runs / CHECKPOINTS).glob("*.pt"))
+    ]
+    if unknown := sorted(set(names) - {own.name for own in found}):
+        raise UserError(
+            f"{unknown[0]} is in use, or is no store, cell or checkpoint; `sgg clean` lists the unused ones"
+        )
+    lines = []
+    for own in (own for own in found if own.name in names or not names):
+        state = "kept: another workspace may use it" if own.shared and not names else "unused"
+        if delete and state == "unused":
+            try:
+                _delete(workspace, cache, own)
+                state = "deleted"
+            except UserError:
+                state = "kept: a command is writing it"
+        lines.append((own.kind, own.name, own.bytes, state))
+    return pd.DataFrame(lines, columns=["kind", "name", "bytes", "state"])
+
+
+def _cells_in_use(workspace: Workspace) -> set[str]:
+    """Those of a study's table or its plan, and that of `train.init`."""
+    names, reports = set(), workspace.folder / "reports"
+    for path in reports.glob(f"*/{PLANNED}"):
+        names.update(orjson.loads(path.read_bytes()))
+    for path in reports.glob("**/cells.csv"):
+        names.update(" ".join(pd.read_csv(path, dtype=str, keep_default_na=False)["run"]).split())
+    with suppress(UserError):
+        names.update(run.folder.name for run in filter(None, [initial_run(workspace)]))
+    return names
+
+
+def _cells(folder: Path, in_use: set[str]) -> Iterator[Unused]:
+    for cell in sorted(filter(Run.exists, folder.glob("[!.]*"))):
+        if cell.name not in in_use:
+            yield Unused("cell", cell.name, sum(path.stat().st_size for path in cell.rglob("*") if path.is_file()))
+
+
+def _stores(workspace: Workspace, cache: Location, runs: list[Run]) -> Iterator[Unused]:
+    settings, used, unfinished = workspace.settings.extract, {run.info.index_name for run in runs}, False
+    try:
+        used |= {index.name for index in filter(None, [load_index(workspace, load_prepared(workspace))])}
+    except UserError:  # `sgg extract` has yet to finish, in a store with these settings
+        unfinished = True
+    by_store, ours = indexes_by_store(cache), own_indexes(workspace) | used
+    elsewhere = not (cache.local and cache.local.resolve().is_relative_to(workspace.folder.resolve()))
+    for store in Store.all_in(cache):
+        info, indexes = store.info(), by_store.get(store.location.name, set())
+        wanted = unfinished and (info is None or info.settings == settings.model_dump(include=FEATURE_SETTINGS))
+        if not (wanted or indexes & used):
+            files = store.location.files()
+            shared = elsewhere or bool(indexes - ours) or Store.SHARED in files
+            yield Unused("store", store.location.name, sum(own["size"] for own in files.values()), shared)
+
+
+def _delete(workspace: Workspace, cache: Location, unused: Unused) -> None:
+    runs = workspace.folder / "runs"
+    if unused.kind == "store":
+        store = cache / "stores" / unused.name
+        with exclusive(store.local or workspace.memos / store.name):
+            for index in indexes_by_store(cache).get(unused.name, ()):
+                (cache / "indexes" / f"{index}.npz").remove()
+            store.remove()
+    elif unused.kind == "cell":
+        with exclusive(cell := runs / CELLS / unused.name):
+            # Renamed first, so that an interruption leaves no half of a cell that looks finished.
+            shutil.rmtree(partial_folder(cell), ignore_errors=True)
+            shutil.rmtree(cell.rename(partial_folder(cell)))
+    else:
+        name = unused.name.rpartition("-")[0]
+        with exclusive(runs / name), exclusive(runs / CELLS / name):
+            (runs / CHECKPOINTS / f"{unused.name}.pt").unlink()

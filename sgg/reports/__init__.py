@@ -1,0 +1,1 @@
+"""What the pages of studies and analyses share: their frame, their charts and tables for print."""
