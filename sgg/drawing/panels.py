@@ -7,7 +7,7 @@ from PIL import Image, ImageColor, ImageDraw
 from scipy.sparse.csgraph import connected_components
 
 from sgg.drawing.layout import Slot, curve, lay_out, object_columns, route_of
-from sgg.drawing.style import EDGE, HIT, INK, LINE, MISS, SPACE, TAG, TEXT, ZOOM, font, join, label_size, paint_text
+from sgg.drawing.style import EDGE, HIT, INK, LINE, MISS, SPACE, TAG, TEXT, ZOOM, join, label_size, paint_text, write
 from sgg.structures.boxes import clip, intersection
 from sgg.structures.records import Record
 
@@ -90,7 +90,7 @@ def _paint_part(actors: dict[int, Actor], nodes: dict[int, Slot], edges: list[Ed
         pen.line(points.ravel().tolist(), colour, LINE + 2 if edge.hit else LINE - 1, joint="curve")
         label = next(slot.box for slot in route[1:] if slot.width)
         pen.rounded_rectangle(label.tolist(), TEXT, "#e3f7ec" if edge.hit else "#f2f4f7", colour, ZOOM)
-        pen.text(((label[:2] + label[2:]) / 2).tolist(), edge.text, ink, font(TEXT), "mm")
+        write(pen, label, edge.text, ink, TEXT)
     for index, node in nodes.items():
         _paint_actor(pen, node.box, actors[index])
     return canvas
@@ -99,4 +99,4 @@ def _paint_part(actors: dict[int, Actor], nodes: dict[int, Slot], edges: list[Ed
 def _paint_actor(pen: ImageDraw.ImageDraw, box: np.ndarray, actor: Actor, size: int = TEXT) -> None:
     tint = tuple(round(0.25 * value + 0.75 * 255) for value in ImageColor.getrgb(actor.colour))
     pen.rounded_rectangle(box.tolist(), 12, tint, actor.colour, LINE)
-    pen.text(((box[:2] + box[2:]) / 2).tolist(), actor.name, INK, font(size), "mm")
+    write(pen, box, actor.name, INK, size)
