@@ -12,13 +12,14 @@ import orjson
 from filelock import FileLock, Timeout
 
 from sgg.errors import UserError
+from sgg.files.ownership import users_files
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` once the block has written it whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid4().hex[:8]}.{path.name}")
+    temporary = path.with_name(f".{uuid4().hex[:8]}.{path.name[-50:]}")  # the whole name may be as long as any can
     try:
         yield temporary
         with temporary.open("rb+") as file:
@@ -45,13 +46,24 @@ def _predecessor(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.replaced")
 
 
-def replace_folder(finished: Path, folder: Path) -> None:
-    """Put a finished folder in the place of another, which is deleted only afterwards."""
-    old = _predecessor(folder)
+def replace_folder(finished: Path, folder: Path, names: Collection[str] = ("*",)) -> None:
+    """Put a finished folder in the place of another, whose files with these `names` are deleted only afterwards."""
     if folder.exists():
-        shutil.rmtree(old, ignore_errors=True)
-        folder.rename(old)
+        _retire(folder, names)  # what a crash left
+        folder.rename(_predecessor(folder))
     finished.rename(folder)
+    _retire(folder, names)
+
+
+def _retire(folder: Path, names: Collection[str]) -> None:
+    """Delete a folder's predecessor, once the user's files have moved on from it."""
+    if (old := _predecessor(folder)).is_symlink():
+        old.unlink()
+    for file in users_files(old, names):
+        if (folder / file).exists():
+            raise UserError(f"{old / file} is yours, and {folder / file} has taken its place; move it elsewhere")
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (old / file).rename(folder / file)
     shutil.rmtree(old, ignore_errors=True)
 
 
@@ -67,13 +79,16 @@ def partial_folder(folder: Path) -> Path:
 
 
 @contextmanager
-def publishing(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder, which becomes `folder` once the block has filled it. The caller is its one writer."""
+def publishing(folder: Path, names: Collection[str] = ("*",)) -> Iterator[Path]:
+    """Yield an empty folder, which becomes `folder` once the block has filled it. The caller is its one writer.
+
+    Files of the earlier folder that match none of `names` are the user's, and stay.
+    """
     draft = partial_folder(folder) / "draft"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     yield draft
-    replace_folder(draft, folder)
+    replace_folder(draft, folder, names)
     shutil.rmtree(draft.parent)
 
 

@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from sgg.errors import MAX_PIXELS, UserError
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif"})
 
 # Pillow would hand EPS to Ghostscript, so only formats that it decodes itself are opened.
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", *(["AVIF"] if find_spec("PIL._avif") else []))
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,6 +37,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise UserError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels; scale it down") from None
     except (OSError, SyntaxError, ValueError) as error:
+        if isinstance(error, Image.UnidentifiedImageError) and path.suffix.lower() == ".avif":
+            raise UserError(f"{path} cannot be read by this build of Pillow; convert it to JPEG or PNG") from None
         raise UserError(f"{path} cannot be read as a photo: {error}") from None
 
 
@@ -66,7 +69,7 @@ def load_image(path: Path, upright: bool = True, size: tuple[int, int] | None = 
     with _opened(path) as image:
         turn = _TURNS.get(_orientation(image))
         image.load()
-        pixels = _rgb(image)
+        pixels = _rgb(image, path)
     if upright and turn is not None:
         pixels = pixels.transpose(turn)
     if size is not None and pixels.size != size:
@@ -80,7 +83,7 @@ def to_image(values: Any, name: str) -> Image.Image:
     """From a PIL image, an array of [height, width, channels] or a tensor of [channels, height, width], in RGB."""
     if isinstance(values, Image.Image):
         values = values.transpose(turn) if (turn := _TURNS.get(_orientation(values))) is not None else values
-        return values if values.mode == "RGB" else _rgb(values)
+        return values if values.mode == "RGB" else _rgb(values, name)
     layout, array = "[height, width, 3]", values
     if hasattr(values, "detach"):
         tensor = values.detach().cpu()
@@ -100,9 +103,17 @@ def to_image(values: Any, name: str) -> Image.Image:
     return to_image(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), name)
 
 
-def _rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+def _rgb(image: Image.Image, name: object) -> Image.Image:
+    if image.mode.startswith(("I", "F")):  # deep grey, which `convert` would clip to white or round to black
+        values = np.nan_to_num(np.asarray(image))
+        low, high = values.min(), values.max()
+        if image.mode == "F":
+            if low < -0.01 or high > 255:
+                raise UserError(f"{name} has floats from {low:g} to {high:g}; scale them to lie from 0 to 1")
+            values = values * (255 if high <= 1.01 else 1) + 0.5
+        elif image.mode != "I" or high > 255:
+            values = values >> 8
+        image = Image.fromarray(values.clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -1,6 +1,8 @@
 """The file format of annotations and predictions: one scene on each line, as JSON."""
 
+import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NotRequired
 
@@ -19,7 +21,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from sgg.errors import MAX_BOXES, UserError
+from sgg.errors import MAX_LINE_BYTES, UserError
 from sgg.files.atomic import replacing
 from sgg.files.text import numbered_lines
 from sgg.structures.scenes import Scene, Vocabulary, normal_name
@@ -63,7 +65,7 @@ class Record(TypedDict):
     split: NotRequired[str | None]
     width: NotRequired[Side | None]
     height: NotRequired[Side | None]
-    objects: Annotated[list[ObjectRecord], Field(max_length=MAX_BOXES)]
+    objects: list[ObjectRecord]
     relations: NotRequired[Relations]
 
 
@@ -128,3 +130,18 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
     with replacing(path) as temporary, temporary.open("wb") as file:
         for record in records:
             file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+
+
+_TEXT, _NUMBER = rb'"(?:[^"\\]|\\.)*+"', rb"[-+.e\d]++"
+_PREDICTED = re.compile(
+    rb'{"image":%(text)b,(?:"split":"\w+",)?"width":\d+,"height":\d+,'
+    rb'"objects":\[(?:{"label":%(text)b,"box":\[(?:%(number)b,?){4}\],"score":%(number)b},?)*+\],'
+    rb'"relations":\[(?:{"subject":\d+,"predicate":%(text)b,"object":\d+,"score":%(number)b},?)*+\]}\n'
+    % {b"text": _TEXT, b"number": _NUMBER}
+)
+
+
+def holds_own_predictions(path: Path) -> bool:
+    """Whether every line is spelled exactly as sgg writes a prediction. Annotations and other tools' files are not."""
+    with path.open("rb") as file:
+        return all(map(_PREDICTED.fullmatch, iter(partial(file.readline, MAX_LINE_BYTES), b"")))

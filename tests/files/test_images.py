@@ -45,3 +45,21 @@ def test_an_exif_block_that_does_not_parse_turns_nothing(tmp_path, block, suffix
     Image.fromarray(PIXELS).save(path := tmp_path / f"a.{suffix}", exif=block)
     assert read_header(path, upright=True) == (PIXELS.shape[1::-1], False)
     np.testing.assert_array_equal(load_image(path), load_image(plain))
+
+
+@pytest.mark.parametrize(("mode", "value"), [("F", 0.5), ("F", 128.0), ("I", 128), ("I", 0x8000)])
+def test_a_float_or_32_bit_tiff_keeps_its_grey(tmp_path, mode, value):
+    Image.new(mode, (2, 2), value).save(path := tmp_path / "a.tif")
+    assert load_image(path).getpixel((0, 0)) == (128,) * 3
+
+
+def test_floats_on_no_known_scale_are_refused(tmp_path):
+    Image.new("F", (2, 2), 4000).save(path := tmp_path / "a.tif")
+    with pytest.raises(UserError, match=r"a\.tif has floats from 4000 to 4000"):
+        load_image(path)
+
+
+def test_an_avif_that_pillow_cannot_decode_says_what_to_do(tmp_path):
+    (path := tmp_path / "a.avif").write_bytes(b"\0\0\0\x1cftypavif" + bytes(40))
+    with pytest.raises(UserError, match="convert it to JPEG"):
+        load_image(path)
