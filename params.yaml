@@ -1,6 +1,6 @@
 # The annotations, read by `sgg prepare`.
 data:
-  # demo, scenes, vg150, vrd, visual-genome, gqa, open-images or coco.
+  # demo, scenes, vg150, vrd, visual-genome, gqa, open-images, coco, psg or label-studio.
   format: demo
   # The annotations' file or folder. The demo has none.
   source: null
@@ -20,6 +20,8 @@ data:
   top_predicates: null
   # Predicates to leave out.
   exclude_predicates: []
+  # Leave out the images with more boxes than this; null refuses an image with more than 1,000.
+  max_boxes: null
   # How many pictures the demo generates.
   demo_images: 1000
   # The seed of those pictures.

@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-MAX_BOXES = 300
+MAX_BOXES = 1_000
 """Boxes in one image. Work grows with their square."""
+
+MAX_DETECTIONS = 300
+"""Detections that one image keeps."""
 
 MAX_CLASSES = 20_000
 MAX_PREDICATES = 2_000

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, field_validator, model_validator
 
-from sgg.errors import MAX_BOXES, MAX_CLASSES, MAX_PREDICATES
+from sgg.errors import MAX_BOXES, MAX_CLASSES, MAX_DETECTIONS, MAX_PREDICATES
 from sgg.structures.task import BoxKind, Task
 
 Protocol = Literal["vg", "vrd"]
@@ -41,8 +41,10 @@ class Section(BaseModel):
 class DataSettings(Section):
     """The annotations, read by `sgg prepare`."""
 
-    format: Literal["demo", "scenes", "vg150", "vrd", "visual-genome", "gqa", "open-images", "coco"] = "demo"
-    """demo, scenes, vg150, vrd, visual-genome, gqa, open-images or coco."""
+    format: Literal[
+        "demo", "scenes", "vg150", "vrd", "visual-genome", "gqa", "open-images", "coco", "psg", "label-studio"
+    ] = "demo"
+    """demo, scenes, vg150, vrd, visual-genome, gqa, open-images, coco, psg or label-studio."""
     source: str | None = None
     """The annotations' file or folder. The demo has none."""
     images: str | None = None
@@ -61,6 +63,8 @@ class DataSettings(Section):
     """The same for predicates (50 for visual-genome)."""
     exclude_predicates: Annotated[list[str], Listed] = []
     """Predicates to leave out."""
+    max_boxes: Annotated[int, Field(ge=1, le=MAX_BOXES)] | None = None
+    """Leave out the images with more boxes than this; null refuses an image with more than 1,000."""
     demo_images: Annotated[int, Field(ge=10, le=1_000_000)] = 1000
     """How many pictures the demo generates."""
     demo_seed: Seed = 0
@@ -98,7 +102,7 @@ class ExtractSettings(Section):
     """How features are stored: int8 or float16."""
     precision: Literal["auto", "float32"] = "auto"
     """auto computes in 16 bits where the hardware has it and the first photos agree with float32."""
-    detections: Annotated[int, Field(ge=1, le=MAX_BOXES)] = 80
+    detections: Annotated[int, Field(ge=1, le=MAX_DETECTIONS)] = 80
     """The most detections that an image keeps."""
     min_score: Share = 0.01
     """The score that a detection must exceed."""

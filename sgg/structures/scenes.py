@@ -185,13 +185,13 @@ class Scenes:
 
 
 def check_limits(scenes: Scenes, source: object) -> None:
-    for what, amounts, limit in (
-        ("boxes", scenes.box_counts, MAX_BOXES),
-        ("pixels", scenes.sizes.prod(axis=1, dtype=np.int64), MAX_PIXELS),
+    for what, amounts, limit, fix in (
+        ("boxes", scenes.box_counts, MAX_BOXES, f"data.max_boxes={MAX_BOXES} prepares the data without such images"),
+        ("pixels", scenes.sizes.prod(axis=1, dtype=np.int64), MAX_PIXELS, "scale it down, or cut it into tiles"),
     ):
         if amounts.max(initial=0) > limit:
             name = scenes.names[amounts.argmax()].decode()
-            raise UserError(f"{source}: {name} has {amounts.max():,} {what}, above the limit of {limit:,}")
+            raise UserError(f"{source}: {name} has {amounts.max():,} {what}, above the limit of {limit:,}; {fix}")
     for what, names, limit in (
         ("classes", scenes.vocabulary.classes, MAX_CLASSES),
         ("predicates", scenes.vocabulary.predicates, MAX_PREDICATES),
