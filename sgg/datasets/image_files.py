@@ -6,19 +6,22 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from sgg.console import progress, say
 from sgg.datasets.formats.reader import Format
 from sgg.datasets.origin import Origin
+from sgg.datasets.splits import UNSPLIT, split_in_name, split_number
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
 from sgg.files.atomic import replacing
+from sgg.files.finding import image_files, match_files
 from sgg.files.fingerprints import DIGESTS, checked_arrays, digest, file_digest, stamps
 from sgg.files.images import read_header
-from sgg.structures.scenes import Scenes
+from sgg.structures.box_check import reach_outside
+from sgg.structures.scenes import SPLITS, Scenes
 
 _NOMINAL_SIDE = 1024
 _HEADERS_AT_ONCE = 256
@@ -31,54 +34,72 @@ class ImageSearch:
         self._folders = [folder for folder in format_.image_folders if (root / folder).is_dir()]
         self._tried = np.empty(0, np.bytes_)
         self._stamps = np.empty(0, DIGESTS)
-
-    @property
-    def where(self) -> str:
-        others = ", ".join(filter(None, self._format.image_folders))
-        return f"{self.root} or its folders {others}" if others else str(self.root)
+        self._listing: list[str] | None = None
+        self.moved = np.empty(0, np.int64)
+        """The images that were found under another path than their own."""
+        self.unclear: dict[str, list[str]] = {}
+        """The files that each ambiguous name may mean."""
 
     def paths(self, names: np.ndarray) -> Iterator[str]:
         root = f"{self.root}/"  # joining with pathlib takes longer than looking the file up
         return (str(self.root / name) if name[:1] == "/" else root + name for name in map(bytes.decode, names))
 
-    def find(self, names: np.ndarray) -> np.ndarray:
-        """Each image's path under the root, or empty."""
+    def find(self, names: np.ndarray, splits: np.ndarray) -> np.ndarray:
+        """Each image's path under the root, or empty. The whole tree is listed only if the usual folders lack one."""
         found = np.zeros_like(names)
-        for suffix in dict.fromkeys([None, self._format.other_suffix]):
-            for folder in self._folders:
-                missing = np.flatnonzero(found == b"")
-                wanted = names[missing]
-                if suffix:
-                    stems = [str(PurePosixPath(name.decode()).with_suffix("")) for name in wanted.tolist()]
-                    wanted = np.array([f"{stem}{suffix}".encode() for stem in stems], np.bytes_)
-                tried = np.strings.add(f"{folder}/".encode(), wanted) if folder else wanted
-                seen = stamps(self.paths(tried))
-                found = found.astype(np.promote_types(found.dtype, tried.dtype))
-                found[missing] = np.where(seen == b"", b"", tried)
-                self._tried, self._stamps = np.append(self._tried, tried), np.append(self._stamps, seen)
+        for folder in self._folders:
+            missing = np.flatnonzero(found == b"")
+            tried = np.strings.add(f"{folder}/".encode(), names[missing]) if folder else names[missing]
+            seen = stamps(self.paths(tried))
+            found = found.astype(np.promote_types(found.dtype, tried.dtype))
+            found[missing] = np.where(seen == b"", b"", tried)
+            self._tried, self._stamps = np.append(self._tried, tried), np.append(self._stamps, seen)
+        if not len(missing := np.flatnonzero(found == b"")):
+            return found
+        self._listing = image_files(self.root)
+        lost, taken = ([name.decode() for name in own.tolist()] for own in (names[missing], found))
+        matched, self.unclear = match_files(lost, self._listing, taken, self._format.loosen)
+        rows = zip(lost, splits[missing].tolist(), strict=True)
+        paths = np.array([(matched.get(name) or self._in_split(name, split)).encode() for name, split in rows])
+        self.moved = missing[paths != b""]
+        found = found.astype(np.promote_types(found.dtype, paths.dtype))
+        found[missing] = paths
+        self._tried = np.append(self._tried, found[self.moved])
+        self._stamps = np.append(self._stamps, stamps(self.paths(found[self.moved])))
         return found
 
+    def _in_split(self, name: str, split: int) -> str:
+        """A bare name that occurs in the folders of several splits means the file in its own split's."""
+        files = [] if "/" in name else self.unclear.get(name, [])
+        folders = [split_number(split_in_name(Path(file).parent), file) for file in files[: len(SPLITS) + 1]]
+        return (
+            files[folders.index(split)] if 1 < len(files) == len(set(folders) - {UNSPLIT}) and split in folders else ""
+        )
+
     def remember(self, memo: Path, outcome: str) -> None:
+        state = digest(outcome, self._folders, self._stamps, self._listing)
         with replacing(memo) as temporary:
-            np.savez(temporary, tried=self._tried, state=digest(outcome, self._folders, self._stamps))
+            np.savez(temporary, tried=self._tried, listed=self._listing is not None, state=state)
 
     def unchanged(self, memo: Path, outcome: str) -> bool:
         """Whether the search that led to this outcome would find the very same files now."""
         # A lost memo only costs time.
         with suppress(OSError, ValueError, KeyError):
             saved = checked_arrays(memo)
-            return str(saved["state"]) == digest(outcome, self._folders, stamps(self.paths(saved["tried"])))
+            listing = image_files(self.root) if saved["listed"] else None
+            return str(saved["state"]) == digest(outcome, self._folders, stamps(self.paths(saved["tried"])), listing)
         return False
 
 
 def match_images(scenes: Scenes, origin: Origin, search: ImageSearch, changes: Changes) -> Scenes:
     """The scenes under their images' paths, each with a size and with boxes in pixels."""
-    found = search.find(scenes.names)
+    found = search.find(scenes.names, scenes.splits)
     exists = found != b""
     if not exists.all():
         _handle_missing(scenes, exists, origin, search, changes)
     # Through a list, so that the array's width, which is hashed, does not depend on the folders tried.
     scenes = replace(scenes, names=np.array(np.where(exists, found, scenes.names).tolist(), np.bytes_))
+    changes.note_images("Photos found by their name alone", scenes.names, search.moved)
     if origin.workspace.settings.data.partial:
         scenes, exists = scenes.take(np.flatnonzero(exists)), exists[exists]
     scenes = _measure(scenes, np.flatnonzero(exists), origin, search, changes)
@@ -93,17 +114,23 @@ def _handle_missing(scenes: Scenes, exists: np.ndarray, origin: Origin, search: 
     settings = origin.workspace.settings.data
     missing = np.flatnonzero(~exists)
     example = scenes.names[missing[0]].decode()
-    problem = f"{len(missing):,} of {len(scenes):,} photos, such as {example}, are not in {search.where}"
+    problem = f"{len(missing):,} of {len(scenes):,} photos, such as {example}, are not under {search.root}"
+    fix = "put them there, or correct data.images" if settings.images else "set data.images to their folder"
+    if files := search.unclear.get(example):
+        doubt = f"it may be {files[0]} or {files[1]}" if files[1:] else f"{files[0]} may be another image's"
+        problem, fix = f"{problem} by a certain path ({doubt})", "write their paths in full in the annotations"
+    elif not search.root.is_dir():
+        problem, fix = f"{problem}, which is no folder", "correct data.images"
     if not exists.any() and (settings.images or settings.partial):
-        raise UserError(f"{problem}; set data.images to their folder")
+        raise UserError(f"{problem}; {fix}")
     if settings.partial:
         changes.note_images("Images without a photo, left out by data.partial", scenes.names, missing)
         return
+    fix += ", or set data.partial=true to leave them out" if exists.any() else ""
     # Sizes are estimated only for work with no images at all; among real ones they would pass for real.
     if not scenes.sizes[missing].all() and (exists.any() or not origin.format.sizes_from_files):
-        fix = "set data.images to their folder, or data.partial=true to leave them out"
         raise UserError(f"{problem}, and the annotations lack their sizes; {fix}")
-    say(f"{problem}. To extract features, set data.images to their folder or data.partial=true.")
+    say(f"{problem}. To extract features, {fix}.")
     changes.note_images("Images without a photo, kept", scenes.names, missing)
 
 
@@ -138,7 +165,21 @@ def _measure(scenes: Scenes, images: np.ndarray, origin: Origin, search: ImageSe
             "Photos not of their declared size, which `sgg extract` will refuse", scenes.names, disagree
         )
         measured &= ~declared
+        if origin.workspace.settings.data.exif == "auto":
+            _check_frame(replace(scenes, sizes=sizes).take(np.flatnonzero(turned & ~declared)), origin)
     return replace(scenes, sizes=np.where(measured[:, None], sizes, scenes.sizes))
+
+
+def _check_frame(turned: Scenes, origin: Origin) -> None:
+    """With no declared size, only the boxes of rotated images can speak against the upright frame."""
+    sizes = turned.sizes[turned.box_images]
+    upright, stored = (reach_outside(turned.boxes, own) for own in (sizes, sizes[:, ::-1]))
+    if upright.sum() > stored.sum():
+        name = turned[turned.box_images[(upright & ~stored).argmax()]].name
+        raise UserError(
+            f"{origin.source}: the boxes of {name} fit its pixels as stored, not as its EXIF tag turns them; "
+            "say which they refer to, with data.exif=ignore or data.exif=apply"
+        )
 
 
 def _estimate_sizes(scenes: Scenes, origin: Origin, changes: Changes) -> Scenes:

@@ -40,6 +40,8 @@ class Origin:
     def settings(self) -> dict[str, object]:
         """The data settings as they are recorded: paths as digests, since they may be absolute."""
         values = self.workspace.settings.data.model_dump()
+        if values["max_boxes"] is None:  # so that a summary without this key stays the same file
+            del values["max_boxes"]
         return values | {key: values[key] and digest(values[key]) for key in ("source", "images")}
 
     def files(self) -> list[Path]:

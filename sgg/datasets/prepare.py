@@ -16,6 +16,7 @@ from sgg.datasets.splits import draw_splits
 from sgg.datasets.summary import OUTPUTS, SCENES, Changes, Counts, Summary
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive
+from sgg.structures.box_check import check_scenes
 from sgg.structures.records import Record
 from sgg.structures.scenes import Scenes, check_limits
 from sgg.workspace import Workspace
@@ -32,7 +33,7 @@ def prepare(workspace: Workspace) -> Summary:
             origin = replace(origin, generated=generate(origin.source, settings.demo_images, settings.demo_seed))
         folder = DataFolder(origin)
         folder.settle()
-        folder.refuse_foreign()
+        folder.claim()
         sources = origin.file_digests()
         search = ImageSearch(origin.image_folder(origin.source.is_file()), origin.format)
         summary = folder.summary()
@@ -89,13 +90,16 @@ def _read_and_clean(origin: Origin, search: ImageSearch, changes: Changes) -> tu
     scenes = pruning.exclude_predicates(scenes, settings.exclude_predicates, changes)
     scenes = pruning.keep_top_classes(scenes, settings.top_classes or format_.top_classes, changes)
     scenes = pruning.keep_top_predicates(scenes, settings.top_predicates or format_.top_predicates, changes)
+    scenes = pruning.leave_out_crowded(scenes, settings.max_boxes, changes)
     check_limits(scenes, origin.source)  # before the images, which take long
     scenes = match_images(scenes, origin, search, changes)
+    check_scenes(scenes, origin.source, format_.layout)
     scenes = repairs.clip_boxes(scenes, changes)
     scenes = repairs.add_twins(scenes, changes)
+    scenes = pruning.leave_out_crowded(scenes, settings.max_boxes, changes)
     check_limits(scenes, origin.source)
     unrelated = np.flatnonzero(scenes.relation_counts == 0)
     changes.note_images("Images without relations, kept", scenes.names, unrelated)
-    if len(unrelated) == len(scenes) and settings.format == "scenes":
-        say('No scene has "relations", so this data can fit a detector, but no relation model')
+    if len(unrelated) == len(scenes):
+        say('No image has "relations", so this data can fit a detector, but no relation model')
     return scenes, read

@@ -1,21 +1,24 @@
 """The prepared dataset under `data/`: storing it whole, and loading it only while it is intact and current."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 import orjson
 
-from sgg.console import progress
+from sgg.console import progress, say
 from sgg.datasets.origin import Origin
 from sgg.datasets.summary import ARRAYS, OUTPUTS, SCENES, SUMMARY, VOCABULARY, Changes, Counts, Summary, read_summary
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replace_folder, replacing, write_json
 from sgg.files.fingerprints import file_digest
+from sgg.files.ownership import claim_folder
 from sgg.structures.records import Record, to_record, write_records
 from sgg.structures.scenes import SPLITS, Scenes, Vocabulary
 from sgg.workspace import Workspace
+
+_ARRAY_FILES = [f"{field.name}.npy" for field in fields(Scenes)]
 
 
 @dataclass(frozen=True)
@@ -49,16 +52,28 @@ class DataFolder:
         if self._next.exists():
             for name in OUTPUTS:
                 if (self._next / name).is_dir():
-                    replace_folder(self._next / name, self.path / name)
+                    replace_folder(self._next / name, self.path / name, _ARRAY_FILES)
                 elif (self._next / name).exists():
                     (self._next / name).replace(self.path / name)
             shutil.rmtree(self._next)
 
-    def refuse_foreign(self) -> None:
+    def claim(self) -> None:
         """In a folder that was never prepared, a file with an output's name is the user's."""
-        if not (self.summary() or (self.file(ARRAYS) / "box_offsets.npy").exists()):
-            for path in filter(Path.exists, (self.path / name for name in OUTPUTS)):
-                raise UserError(f"`sgg prepare` would replace {path}, which it did not write; move that elsewhere")
+        claim_folder(
+            self.path,
+            (SCENES, VOCABULARY, SUMMARY, *(f"{ARRAYS}/{name}" for name in _ARRAY_FILES)),
+            lambda _: self.summary() or (self.file(ARRAYS) / "box_offsets.npy").exists(),
+            "move that elsewhere",
+        )
+
+    def _keep_edited(self, new: Summary) -> None:
+        """An output that the user has changed or overwritten is no longer sgg's to lose."""
+        known = [summary.outputs for summary in (self.summary(), new) if summary]
+        for path in filter(Path.is_file, (self.path / SCENES, self.path / VOCABULARY)):
+            if (found := file_digest(path)) not in [outputs[path.name] for outputs in known]:
+                with replacing(copy := self.path / "edited" / f"{found[:8]}-{path.name}") as temporary:
+                    shutil.copyfile(path, temporary)
+                say(f"{path} is not as sgg wrote it, so it is kept as {copy}; corrections belong in the source")
 
     def write(self, scenes: Scenes, read: Counts, changes: Changes, sources: dict[str, str] | None) -> Summary:
         """The caller holds the lock."""
@@ -78,6 +93,7 @@ class DataFolder:
                 outputs=_write_files(self._draft, scenes),
             )
             summary.write(self._draft / SUMMARY)
+            self._keep_edited(summary)
             self._draft.rename(self._next)
         finally:
             self.settle()
@@ -88,8 +104,9 @@ class DataFolder:
 
     def problem(self, summary: Summary) -> str | None:
         """Why the outputs cannot be used, if so."""
-        for key, value in self.origin.settings().items():
-            if summary.settings.get(key) != value:
+        settings = self.origin.settings()
+        for key in settings | summary.settings:
+            if summary.settings.get(key) != settings.get(key):
                 return (
                     f"data.{key} has changed since the data was prepared "
                     "(a value given to `sgg prepare` with -S must be given again, or put in params.yaml)"

@@ -1,4 +1,4 @@
-"""Cutting the vocabulary down to the frequent and the wanted, with the boxes and relations that go with it."""
+"""Cutting a dataset down: its vocabulary to the frequent and the wanted, and its images to those that fit."""
 
 from dataclasses import replace
 from itertools import compress
@@ -55,6 +55,15 @@ def keep_top_classes(scenes: Scenes, top: int | None, changes: Changes) -> Scene
         relation_offsets=ragged.offsets(whole)[scenes.relation_offsets],
         relations=relations[whole].astype(np.int32),
     )
+
+
+def leave_out_crowded(scenes: Scenes, most: int | None, changes: Changes) -> Scenes:
+    if most is None or not (crowded := scenes.box_counts > most).any():
+        return scenes
+    if crowded.all():
+        raise UserError(f"every image has more than {most:,} boxes; raise data.max_boxes, or cut them into tiles")
+    changes.note_images(f"Images left out by data.max_boxes ({most})", scenes.names, np.flatnonzero(crowded))
+    return scenes.take(np.flatnonzero(~crowded))
 
 
 def _most_frequent(seen: np.ndarray, size: int, top: int) -> np.ndarray:

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from sgg.datasets.summary import Changes
-from sgg.errors import UserError
 from sgg.structures import boxes, ragged
+from sgg.structures.box_check import collapse
 from sgg.structures.scenes import Scenes
 
 
@@ -17,19 +17,12 @@ def clip_boxes(scenes: Scenes, changes: Changes) -> Scenes:
         rows = slice(*scenes.box_offsets[[images[0], images[-1] + 1]])
         clipped[rows] = boxes.clip(own.boxes, own.sizes[own.box_images])
         changed[rows] = (clipped[rows] != own.boxes).any(axis=1)
-        thin[rows] = changed[rows] & (own.boxes[:, 2:] < own.boxes[:, :2] + 1).any(axis=1)
+        thin[rows] = changed[rows] & collapse(own.boxes, own.sizes[own.box_images])
         far[rows] = (np.abs(clipped[rows] - own.boxes) > 1).any(axis=1)
 
     def images_of(flags: np.ndarray) -> np.ndarray:
         return ragged.owners_of(scenes.box_offsets, np.flatnonzero(flags))
 
-    # A few such boxes are slips. So many mean [x, y, w, h] or fractions, and widening them would give nonsense.
-    if thin.sum() > max(10, len(thin) / 4):
-        raise UserError(
-            f"{thin.sum():,} of {len(thin):,} boxes are reversed or under a pixel wide, "
-            f"such as {scenes.boxes[thin.argmax()]} in {scenes[images_of(thin)[0]].name}; "
-            "check their layout (scenes takes [x1, y1, x2, y2] in pixels)"
-        )
     changes.note_images("Boxes reversed or under a pixel wide, made one pixel wide", scenes.names, images_of(thin))
     changes.note_images("Boxes clipped to their image", scenes.names, images_of(far & ~thin))
     changes.note_images("Boxes clipped by at most a pixel", scenes.names, images_of(changed & ~far & ~thin))

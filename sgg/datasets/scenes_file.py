@@ -9,26 +9,42 @@ from pathlib import Path
 
 import numpy as np
 import orjson
+from typing_extensions import TypedDict
 
+from sgg.datasets.formats.reader import read_json
 from sgg.datasets.splits import TEST, TRAIN, UNSPLIT, split_number
 from sgg.datasets.summary import SCENES, SUMMARY, VOCABULARY, Changes, read_summary
 from sgg.errors import UserError
 from sgg.files.fingerprints import file_digest
 from sgg.structures import ragged
+from sgg.structures.box_check import check_scenes
 from sgg.structures.records import Record, read_records
 from sgg.structures.scenes import BACKGROUND, Scenes, Vocabulary, check_limits, normal_name
 
 
-def load_scenes(path: Path) -> Scenes:
+class _Names(TypedDict):
+    classes: list[str]
+    predicates: list[str]
+
+
+def load_scenes(path: Path, numbered: bool = False) -> Scenes:
     """A file of annotations as written: no box is clipped, no split drawn, and a size that is left out is 0.
 
-    A scene without a split is a training scene, unless no scene has one: then all are test scenes.
+    A scene without a split is a training scene, unless no scene has one: then all are test scenes. `numbered` asks for
+    the labels' ids, which only the vocabulary beside the file can give.
     """
     vocabulary, val_from_train = _as_prepared(path)
+    if numbered and not vocabulary.classes and (beside := path.with_name(VOCABULARY)).is_file():
+        names = read_json(beside, _Names)
+        vocabulary = Vocabulary(tuple(names["classes"]), tuple(names["predicates"]))
     scenes = to_scenes(read_records(path), Changes(), vocabulary.classes, vocabulary.predicates)
     if not len(scenes):
         raise UserError(f"{path} holds no scenes")
+    if numbered and scenes.vocabulary != vocabulary:
+        fix = f"put its workspace's data/{VOCABULARY} beside it, or write names for the ids"
+        raise UserError(f"{path} does not say which label an id of the zero-shot list means; {fix}")
     check_limits(scenes, path)
+    check_scenes(scenes, path)
     unsplit = scenes.splits == UNSPLIT
     splits = np.where(unsplit, np.int8(TEST if unsplit.all() else TRAIN), scenes.splits)
     return replace(scenes, splits=splits, val_from_train=val_from_train)

@@ -31,8 +31,17 @@ def split_number(name: str | None, place: str) -> int:
 
 
 def split_in_name(path: Path) -> str | None:
-    """The split that a file is named after, as val_sceneGraphs.json is."""
-    return next((word for word in re.findall("[a-z]+", path.stem.lower()) if word in _NUMBERS), None)
+    """The one split that a file is named after, as val_sceneGraphs.json is and train_val.json is not."""
+    words = {_NUMBERS[word]: word for word in re.findall("[a-z]+", path.stem.lower()) if word in _NUMBERS}
+    return words.popitem()[1] if len(words) == 1 else None
+
+
+def splits_of_files(paths: list[Path]) -> dict[Path, str | None]:
+    """A single file needs no split. Among several, one without would put its images into training on a guess."""
+    splits = {path: split_in_name(path) for path in paths}
+    if len(paths) > 1 and (unnamed := [path for path in paths if not splits[path]]):
+        raise UserError(f"{unnamed[0]}: its split is unclear; put one of train, val and test in its name, or move it")
+    return splits
 
 
 def draw_splits(scenes: Scenes, settings: DataSettings, changes: Changes) -> Scenes:

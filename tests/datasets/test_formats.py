@@ -4,6 +4,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 
 from sgg.datasets.formats import FORMATS, vg150
 from sgg.errors import UserError
@@ -76,7 +77,32 @@ def write_coco(desk, object_id=2):
     return "valid/_annotations.coco.json"
 
 
+def write_psg(desk, relation=(0, 1, 0), test_ids=("7",)):
+    man = {"bbox": [10, 5, 40, 60], "bbox_mode": 0, "category_id": 0}
+    horse = {"bbox": [0, 30, 90, 50], "bbox_mode": 1, "category_id": 1}
+    image = {"file_name": "7.jpg", "image_id": 7, "width": 100, "height": 80, "annotations": [man, horse]}
+    names = {"thing_classes": ["man"], "stuff_classes": ["horse"], "predicate_classes": ["riding"]}
+    desk.json("psg.json", {"data": [image | {"relations": [relation]}], "test_image_ids": test_ids, **names})
+    return "psg.json"
+
+
+def rectangle(key, label, x, y, width, height, rotation=0):
+    value = {"x": x, "y": y, "width": width, "height": height, "rotation": rotation, "rectanglelabels": [label]}
+    return {"id": key, "type": "rectanglelabels", "original_width": 100, "original_height": 80, "value": value}
+
+
+def write_label_studio(desk, image="/data/upload/1/7.jpg", more=(), others=(), **relation):
+    relation = {"type": "relation", "from_id": "a", "to_id": "b", "labels": ["riding"]} | relation
+    result = [relation, rectangle("a", "Man", 10, 6.25, 30, 68.75), rectangle("b", "horse", 0, 37.5, 90, 62.5), *more]
+    skipped = {"data": {"image": "8.jpg"}, "annotations": [{"result": [], "was_cancelled": True}]}
+    task = {"data": {"photo": image, "by": "me"}, "annotations": [{"result": result, "ground_truth": True}, *others]}
+    desk.json("export.json", [task, skipped])
+    return "export.json"
+
+
 WRITERS = {
+    "psg": write_psg,
+    "label-studio": write_label_studio,
     "vrd": write_vrd,
     "vg150": write_vg150,
     "visual-genome": write_visual_genome,
@@ -95,7 +121,7 @@ def test_every_format_reads_the_same_man_on_a_horse(desk, name, by_file):
     [scene] = desk.written()
     assert scene["objects"] == [{"label": "man", "box": [10, 5, 40, 60]}, {"label": "horse", "box": [0, 30, 90, 80]}]
     assert scene["relations"] == [{"subject": 0, "predicate": "riding", "object": 1}]
-    assert prepared.upright == (name in ("open-images", "coco"))
+    assert prepared.upright == (name in ("coco", "psg", "label-studio"))
 
 
 BROKEN = [None, b"", b"[1, 2]", b'{"a": 1}', b'{"a": [', b"\xff\xd8\xe9", b"[" * 100_000]
@@ -120,6 +146,11 @@ def test_a_missing_or_broken_file_gives_one_line_that_says_where(desk, name, con
         ("vrd", {"predicate": "on"}, "image '7.jpg': 0.predicate: Input should be a valid integer"),
         ("vg150", {"ids": [7, 8]}, "lists 2 images, but .* has 1"),
         ("vg150", {"splits": [3]}, "row 0 of split is 3"),
+        ("psg", {"relation": (0, 2, 0)}, "image 7: its list of boxes has no entry 2"),
+        ("psg", {"relation": (0, 1, 1)}, "image 7: the list of predicates has no entry 1"),
+        ("psg", {"test_ids": ["007"]}, "none of test_image_ids"),
+        ("label-studio", {"direction": "up"}, "entry 1, result 1: direction"),
+        ("label-studio", {"image": "a text"}, 'entry 1: 0 fields of "data" name a photo'),
         ("coco", {"object_id": 9}, "entry 1 of rel_annotations: no annotation of its image has the id 9"),
         ("open-images", {"row": "7,/m/1,/m/9,0,1,0,1,0,1,0,1,on"}, "line 2: the class '/m/9'"),
         ("open-images", {"row": "7,/m/1,/m/2,0,640,0,1,0,1,0,1,on"}, "line 2: the corner '640' should be a fraction"),
@@ -143,6 +174,7 @@ def test_files_saved_on_windows_read_the_same(desk, name):
 
 def test_vg150_aligns_rows_then_filters_then_cuts_the_first_images_for_validation(desk, monkeypatch):
     monkeypatch.setattr(vg150, "_VAL_IMAGES", 2)
+    monkeypatch.setattr(vg150, "_STANDARD", (5, 2, 1))
     write_vg150(desk, [0, 0, 0, 0, 2], [9, 1592, 8, 7, 6, 5], [1, 0, 1, 1, 1], "VG-SGG-with-attri.h5")
     desk.photo("VG_100K/7.jpg", (512, 400))
     desk.photo("VG_100K_2/5.jpg", (1024, 800))
@@ -153,6 +185,101 @@ def test_vg150_aligns_rows_then_filters_then_cuts_the_first_images_for_validatio
     assert (small["image"], small["split"], large["image"]) == ("VG_100K/7.jpg", "val", "VG_100K_2/5.jpg")
     assert small["objects"][0]["box"] == [5, 2.5, 20.5, 30.5]
     assert desk.change("replaced by the photo's") == (1, ["VG_100K/7.jpg"])
+
+
+def set_table(desk, name, values):
+    with h5py.File(desk.source / "VG-SGG.h5", "a") as file:
+        file.pop(name, None)
+        file[name] = values
+
+
+def test_another_dataset_in_vg150s_layout_has_its_validation_split_drawn(desk):
+    write_vg150(desk, [0] * 5010 + [2], range(5011))
+    assert len(desk.prepare(format="vg150", source="source").scenes.images("val")) == pytest.approx(500, abs=60)
+
+
+def test_only_an_integer_table_of_boxes_is_truncated(desk):
+    write_vg150(desk)
+    set_table(desk, "boxes_1024", np.float32([[100.9, 200.9, 3.9, 3.9]] * 2))
+    box = desk.prepare(format="vg150", source="source").scenes.boxes[0]
+    assert box == pytest.approx([98.95, 198.95, 103.85, 203.85])
+
+
+@pytest.mark.parametrize(
+    ("box", "message"),
+    [([6.0, 600, 2040, 1016], "up to 2,040, which are not on a 1,024 scale"), ([6, 60, 900, 700], r"like \[x1, y1")],
+)
+def test_corners_in_vg150s_table_are_refused(desk, box, message):
+    write_vg150(desk)
+    set_table(desk, "boxes_1024", [box] * 2)
+    with pytest.raises(UserError, match=message):
+        desk.prepare(format="vg150", source="source")
+
+
+def test_the_split_of_the_relations_wins_over_the_detectors(desk):
+    write_vg150(desk, [0, 0, 2, 2], range(4), related=[1, 1, 1, 0])
+    set_table(desk, "split_rel", [2, 1, 0, -1])
+    assert desk.prepare(format="vg150", source="source").scenes.splits.tolist() == [2, 1, 0]
+
+
+def test_an_id_is_used_as_written_and_finds_its_photo_under_any_suffix(desk):
+    write_vg150(desk, [2] * 4, ["0001", 1.0, "P3", "4.png"])
+    for name in (names := ["0001.jpg", "1.jpg", "tiles/P3.tif", "4.png"]):
+        desk.photo(name, (1024, 800))
+    desk.prepare(format="vg150", source="source", partial=True)
+    assert [scene["image"] for scene in desk.written()] == names
+
+
+def test_open_images_are_found_in_their_archives_folders_and_taken_as_stored(desk):
+    write_open_images(desk)
+    (desk.source / "validation/7.jpg").unlink()
+    (tags := Image.Exif())[0x0112] = 6
+    desk.photo("train_f/7.jpg", exif=tags)
+    scene = desk.prepare(format="open-images", source="source").scenes[0]
+    assert (scene.name, scene.boxes[0].tolist()) == ("train_f/7.jpg", [10, 5, 40, 60])
+
+
+@pytest.mark.parametrize("other", ["holdout", "train_val"])
+def test_a_file_of_no_certain_split_is_not_trained_on(desk, other):
+    shutil.copy(desk.source / write_gqa(desk), desk.source / f"{other}_sceneGraphs.json")
+    with pytest.raises(UserError, match=f"{other}_sceneGraphs.json: its split is unclear"):
+        desk.prepare(format="gqa", source="source")
+
+
+@pytest.mark.parametrize(("test_ids", "split"), [([7], "test"), ([], "train")])
+def test_psg_takes_its_test_split_from_its_list_of_ids(desk, test_ids, split):
+    write_psg(desk, test_ids=test_ids)
+    desk.prepare(format="psg", source="source", val_fraction=0, test_fraction=0)
+    assert desk.written()[0]["split"] == split
+
+
+@pytest.mark.parametrize(("direction", "pairs"), [("right", [[0, 1]]), ("left", [[1, 0]]), ("bi", [[0, 1], [1, 0]])])
+def test_label_studios_relations_follow_their_arrows(desk, direction, pairs):
+    write_label_studio(desk, direction=direction)
+    assert desk.prepare(format="label-studio", source="source").scenes.relations[:, :2].tolist() == pairs
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        "/data/upload/3/0a1b2c3d-my photo.jpg",
+        "/data/local-files/?d=set%5Cmy%20photo.jpg",
+        "s3://bucket/my%20photo.jpg?signature=1",
+    ],
+)
+def test_label_studios_photos_are_found_by_their_original_names(desk, image):
+    write_label_studio(desk, image)
+    desk.photo("originals/my photo.jpg")
+    assert desk.prepare(format="label-studio", source="source").scenes[0].name == "originals/my photo.jpg"
+
+
+def test_label_studio_gives_the_ground_truth_with_upright_boxes_and_counts_what_it_drops(desk):
+    polygon = {"id": "p", "type": "polygonlabels", "original_width": 100, "value": {"points": []}}
+    more = [rectangle("c", "pole", 50, 25, 20, 12.5, rotation=90), polygon]
+    write_label_studio(desk, more=more, others=[{"result": []}], to_id="p")
+    scenes = desk.prepare(format="label-studio", source="source").scenes
+    assert scenes.boxes[2].tolist() == [40, 20, 50, 40]
+    assert [desk.change(words)[0] for words in ("skipped", "several annotations", "Regions", "is no box")] == [1] * 4
 
 
 def test_vrd_finds_the_gif_that_is_annotated_as_a_jpeg(desk):

@@ -33,7 +33,9 @@ def test_a_declared_size_stands_and_a_photo_that_disagrees_is_named(desk):
 
 def test_a_wrong_photo_folder_says_where_it_looked_and_how_many_are_missing(desk):
     desk.scenes({}, {})
-    with pytest.raises(UserError, match=r"2 of 2 photos, such as 0\.jpg, are not in .*fotos; set data\.images"):
+    with pytest.raises(
+        UserError, match=r"2 of 2 photos, such as 0\.jpg, are not under .*fotos, which is no folder; correct"
+    ):
         desk.prepare(images="fotos")
 
 
@@ -65,3 +67,51 @@ def test_a_photo_in_two_splits_is_reported_by_name_or_by_content(desk):
         desk.photo(name, colour=colour, format="BMP")
     desk.prepare()
     assert desk.change("two splits") == (2, ["0.jpg = 1.jpg", "a.jpg"])
+
+
+@pytest.mark.parametrize(
+    "written", ["train/été.jpg", "/home/ann/été.jpg", "C:\\set\\été.jpg", "ÉTÉ.JPG", "e\u0301te\u0301.jpg"]
+)
+def test_a_photo_is_found_by_a_unique_base_name_and_followed_when_it_moves(desk, written):
+    desk.scenes({"image": written})
+    desk.photo(".thumbnails/été.jpg")
+    desk.photo("a/b/été.jpg")
+    assert desk.prepare(images="source").scenes[0].name == "a/b/été.jpg"
+    (desk.source / "a").rename(desk.source / "c")
+    assert desk.prepare(images="source").scenes[0].name == "c/b/été.jpg"
+
+
+def test_a_shared_base_name_is_settled_by_its_folder_or_its_split(desk):
+    bare = [{"image": "2.jpg", "split": split} for split in ("val", "test")]
+    desk.scenes({"image": "old/a/1.jpg"}, {"image": "old/b/1.jpg"}, *bare)
+    for name in (names := ["new/a/1.jpg", "new/b/1.jpg", "val2017/2.jpg", "test2017/2.jpg"]):
+        desk.photo(name)
+    desk.prepare()
+    assert [scene["image"] for scene in desk.written()] == names
+
+
+@pytest.mark.parametrize(
+    ("written", "files", "message"),
+    [
+        (["1.jpg"], ["a/1.jpg", "b/1.jpg"], "may be a/1.jpg or b/1.jpg"),
+        (["a/1.jpg", "b/1.jpg"], ["c/1.jpg"], "c/1.jpg may be another image's"),
+        (["a/1.jpg", "b/1.jpg"], ["b/1.jpg"], "b/1.jpg may be another image's"),
+        (["1.jpg"], ["masks/1.png"], "put them there, or correct data.images$"),
+    ],
+)
+def test_a_photo_is_never_guessed_and_the_advice_is_not_to_set_what_is_set(desk, written, files, message):
+    desk.scenes(*({"image": name} | UNSIZED for name in written))
+    for name in files:
+        desk.photo(name)
+    with pytest.raises(UserError, match=message) as error:
+        desk.prepare(images="source")
+    assert "set data.images" not in str(error.value)
+
+
+def test_boxes_that_fit_only_the_stored_pixels_ask_for_the_frame(desk):
+    (tags := Image.Exif())[ExifTags.Base.Orientation] = 6
+    desk.scenes(UNSIZED | {"objects": [{"label": "a", "box": [0, 0, 150, 70]}, {"label": "b", "box": [0, 0, 9, 9]}]})
+    desk.photo("0.jpg", (160, 80), exif=tags)
+    with pytest.raises(UserError, match=r"0\.jpg fit its pixels as stored.*data\.exif=ignore"):
+        desk.prepare()
+    assert desk.prepare(exif="ignore").scenes.boxes[0].tolist() == [0, 0, 150, 70]

@@ -97,6 +97,19 @@ def test_a_damaged_output_is_refused_and_then_mended(desk, name, harm):
     assert desk.outputs() == intact
 
 
+def test_preparing_again_loses_neither_an_edited_output_nor_a_file_among_the_arrays(desk):
+    desk.scenes({})
+    desk.prepare()
+    for name in "scenes.jsonl", "arrays/mine.npy":
+        (desk.data / name).write_text("mine")
+    desk.scenes({}, {})
+    assert len(desk.prepare().scenes) == 2
+    desk.scenes({})
+    desk.prepare()
+    kept = [*desk.data.glob("edited/*"), desk.data / "arrays/mine.npy"]
+    assert [path.read_text() for path in kept] == ["mine", "mine"]
+
+
 def test_bad_input_leaves_the_previous_output(desk):
     desk.scenes({})
     desk.prepare()

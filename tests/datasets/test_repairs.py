@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sgg.datasets import pruning, repairs
 from sgg.datasets import scenes_file as assembly
+from sgg.datasets.prepared import load_prepared
 from sgg.datasets.splits import draw_splits
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
@@ -107,7 +108,7 @@ def test_boxes_outside_or_too_thin_are_clipped_in_place_and_counted(desk):
     scenes = desk.prepare().scenes
     assert scenes.boxes.tolist() == [[0, 5, 100, 60], [7, 7, 8, 30], [99, 79, 100, 80], [1, 2, 3, 4]]
     assert scenes.relations.tolist() == [[3, 2, 1]]
-    assert (desk.change("to their image")[0], desk.change("under a pixel")[0]) == (2, 1)
+    assert (desk.change("to their image")[0], desk.change("under a pixel")[0]) == (1, 2)
 
 
 def test_excluded_predicates_leave_the_vocabulary(desk):
@@ -115,6 +116,28 @@ def test_excluded_predicates_leave_the_vocabulary(desk):
     scenes = desk.prepare(exclude_predicates=["Near"]).scenes
     assert scenes.vocabulary.predicates[1:] == ("riding",) and scenes.relations.tolist() == [[0, 1, 1]]
     assert desk.change("exclude_predicates") == (2, ["near"])
+
+
+def test_crowded_images_are_read_up_to_the_limit_and_left_out_on_request(desk):
+    def crowd(count):
+        return {"objects": [{"label": "ship", "box": [1.5, 2, 9, 9]}] * count}
+
+    desk.scenes(crowd(600), crowd(1000))
+    assert desk.prepare().scenes.box_counts.tolist() == [600, 1000]
+    desk.scenes(crowd(600), crowd(1001))
+    with pytest.raises(UserError, match=r"1\.jpg has 1,001 boxes.*data\.max_boxes=1000"):
+        desk.prepare()
+    assert desk.prepare(max_boxes=1000).scenes.box_counts.tolist() == [600]
+    assert desk.change("data.max_boxes") == (1, ["1.jpg"])
+    with pytest.raises(UserError, match=r"data\.max_boxes has changed"):
+        load_prepared(desk.workspace())
+
+
+def test_one_split_in_another_layout_is_refused(desk):
+    other = {"split": "test", "objects": [{"label": "a", "box": [50, 40, 20, 20]}] * 2}
+    desk.scenes(*[{}] * 300, *[other] * 11)
+    with pytest.raises(UserError, match=r"300\.jpg.*look like \[x, y, width, height\]"):
+        desk.prepare()
 
 
 def test_a_dataset_without_any_box_is_prepared(desk):
@@ -129,8 +152,9 @@ def test_a_dataset_without_any_box_is_prepared(desk):
         ([{"height": None}], "line 1: give both width and height"),
         ([{"width": 20_000, "height": 20_000}], "0.jpg has 400,000,000 pixels"),
         ([{"objects": [{"label": "__background__", "box": [0, 0, 9, 9]}] * 2}], "line 1: __background__ is reserved"),
-        ([{"objects": [{"label": "a", "box": [50, 50, 20, 20]}] * 20}], "20 of 20 boxes are reversed"),
-        ([{"objects": [{"label": "a", "box": [0.1, 0.1, 0.5, 0.5]}] * 20}], "in pixels"),
+        ([{"objects": [{"label": "a", "box": [50, 50, 20, 20]}] * 20}], "100% of the boxes are reversed"),
+        ([{"objects": [{"label": "a", "box": [400, 300, 900, 800]}] * 20}], "on a scale of 0 to 1,000"),
+        ([{"objects": [{"label": "a", "box": [0.1, 0.1, 0.5, 0.5]}] * 20}], "as fractions"),
         (
             [{"relations": [{"subject": 0, "predicate": n, "object": 1} for n in range(2001)]}],
             "set data.top_predicates",

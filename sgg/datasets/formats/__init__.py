@@ -1,6 +1,6 @@
 """The reader of each `data.format`."""
 
-from sgg.datasets.formats import coco, gqa, open_images, scenes, vg150, visual_genome, vrd
+from sgg.datasets.formats import coco, gqa, label_studio, open_images, psg, scenes, vg150, visual_genome, vrd
 from sgg.datasets.formats.reader import Format
 
 FORMATS: dict[str, Format] = {
@@ -12,4 +12,6 @@ FORMATS: dict[str, Format] = {
     "gqa": gqa.FORMAT,
     "open-images": open_images.FORMAT,
     "coco": coco.FORMAT,
+    "psg": psg.FORMAT,
+    "label-studio": label_studio.FORMAT,
 }

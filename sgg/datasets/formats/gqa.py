@@ -6,9 +6,20 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from sgg.datasets.formats.reader import Annotations, Format, GraphBuilder, corners, main_files, read_mapping, required
-from sgg.datasets.splits import split_in_name
+from sgg.datasets.formats.reader import (
+    Annotations,
+    Format,
+    GraphBuilder,
+    corners,
+    image_of_id,
+    main_files,
+    read_mapping,
+    required,
+    stem,
+)
+from sgg.datasets.splits import splits_of_files
 from sgg.datasets.summary import Changes
+from sgg.structures.box_check import CORNER_AND_SIZE
 from sgg.structures.records import Record, Side, Text
 
 
@@ -37,10 +48,9 @@ def _files(source: Path) -> list[Path]:
 
 
 def _records(source: Path, changes: Changes) -> Iterator[tuple[str, Record]]:
-    for path in required(_files(source), source, "train_sceneGraphs.json"):
-        split = split_in_name(path)
+    for path, split in splits_of_files(required(_files(source), source, "train_sceneGraphs.json")).items():
         for place, image_id, image in read_mapping(path, _Image):
-            name, graph = f"{image_id}.jpg", GraphBuilder()
+            name, graph = image_of_id(image_id), GraphBuilder()
             for key, entry in image["objects"].items():
                 graph.add(key, entry["name"], corners(entry["x"], entry["y"], entry["w"], entry["h"]))
             for subject, entry in enumerate(image["objects"].values()):
@@ -57,5 +67,7 @@ FORMAT = Format(
     lambda source, changes: Annotations(_records(source, changes)),
     upright=False,
     image_folders=("", "images"),
+    loosen=stem,
+    layout=CORNER_AND_SIZE,
     sizes_from_files=True,
 )

@@ -8,8 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from sgg.datasets.formats.reader import Annotations, Format, GraphBuilder, folder_of, main_files, required
-from sgg.datasets.splits import split_in_name
+from sgg.datasets.formats.reader import (
+    Annotations,
+    Format,
+    GraphBuilder,
+    folder_of,
+    image_of_id,
+    main_files,
+    required,
+    stem,
+)
+from sgg.datasets.splits import splits_of_files
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
 from sgg.structures.records import Record
@@ -69,14 +78,14 @@ def _fraction(cell: str, place: str) -> float:
     raise UserError(f"{place}: the corner {cell!r:.40} should be a fraction of the photo, such as 0.25")
 
 
-def _records(path: Path, names: dict[str, str], changes: Changes) -> Iterator[tuple[str, Record]]:
+def _records(path: Path, split: str | None, names: dict[str, str], changes: Changes) -> Iterator[tuple[str, Record]]:
     # An image's rows may lie anywhere among millions, so they are gathered as plain numbers.
     words: dict[str, int] = {}
     gathered: dict[str, array[float]] = defaultdict(lambda: array("d"))
     for place, (image, first, second, predicate, *corners) in _relation_rows(path):
-        numbers = gathered[f"{image}.jpg"]
+        numbers = gathered[image_of_id(image)]
         if predicate.lower() == "is":
-            changes.note('Attribute rows ("is"), left out', f"{image}.jpg")
+            changes.note('Attribute rows ("is"), left out', image_of_id(image))
             continue
         for code in first, second:
             if code not in names:
@@ -84,7 +93,7 @@ def _records(path: Path, names: dict[str, str], changes: Changes) -> Iterator[tu
         numbers.extend(words.setdefault(word, len(words)) for word in (first, second, predicate))
         numbers.extend(_fraction(cell, place) for cell in corners)
 
-    spelled, split = list(words), split_in_name(path)
+    spelled = list(words)
     for image, numbers in gathered.items():
         if not numbers:
             changes.note("Images with only attributes, left out", image)
@@ -98,15 +107,17 @@ def _records(path: Path, names: dict[str, str], changes: Changes) -> Iterator[tu
 
 
 def _read(source: Path, changes: Changes) -> Annotations:
-    paths = required(_relation_files(source), source, "*-vrd.csv")
+    splits = splits_of_files(required(_relation_files(source), source, "*-vrd.csv"))
     lists = required(_class_files(source), source, "list of class names, *class*.csv")
     names = {row[0]: row[1] for path in lists for _, row in _rows(path) if len(row) > 1 and row[1]}
-    return Annotations(record for path in paths for record in _records(path, names, changes))
+    return Annotations(record for path, split in splits.items() for record in _records(path, split, names, changes))
 
 
 FORMAT = Format(
     lambda source: _relation_files(source) + _class_files(source),
     _read,
+    upright=False,
+    loosen=stem,
     image_folders=("", "train", "validation", "test", "images", "images/train", "images/validation", "images/test"),
     sizes_from_files=True,
     to_pixels=lambda boxes, sizes: boxes * np.tile(sizes, 2),

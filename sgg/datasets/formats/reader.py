@@ -3,19 +3,26 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
-from sgg.structures.records import LENIENT, ImageName, ObjectRecord, Record, RelationRecord
+from sgg.files.finding import is_image
+from sgg.structures.box_check import CORNERS
+from sgg.structures.records import LENIENT, ImageName, ObjectRecord, Record, RelationRecord, Side, Text
 
 T = TypeVar("T")
 
 Box = tuple[float, float, float, float]
+Id = Annotated[Text, BeforeValidator(lambda id_: int(id_) if isinstance(id_, float) and id_.is_integer() else id_)]
+"""As written, so "0001" is not 1. But a table that has passed through pandas may spell 1 as 1.0."""
+DeclaredSide = Annotated[Side | None, BeforeValidator(lambda side: None if side in (-1, 0, "-1", "0", "") else side)]
+"""Annotation tools write -1 or 0 for an image that they never opened."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +44,10 @@ class Format:
     """Whether boxes refer to the image after its EXIF rotation."""
     image_folders: tuple[str, ...] = ("",)
     """Where under the images' folder to look, in this order."""
-    other_suffix: str | None = None
-    """The suffix to try for an image that is not found under its own."""
+    loosen: Callable[[str], str] = str
+    """The part of a base name that identifies an image, where no file has the whole name."""
+    layout: str = CORNERS
+    """How the format writes a box, for the message about boxes that do not fit."""
     sizes_from_files: bool = False
     """Whether the format's sizes are absent or unreliable: an image's wins, and without images they are estimated."""
     to_pixels: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
@@ -63,6 +72,21 @@ def required(files: list[Path], source: Path, what: str) -> list[Path]:
     return files
 
 
+def image_of_id(image_id: str) -> str:
+    return image_id if is_image(image_id) else f"{image_id}.jpg"
+
+
+def stem(name: str) -> str:
+    """All that is known of an image's name, in a format that has only its id."""
+    return name.rpartition(".")[0] or name
+
+
+def entry_of(entries: Sequence[T], position: int, what: str, place: str) -> T:
+    if not 0 <= position < len(entries):
+        raise UserError(f"{place}: {what} has no entry {position}; it has {len(entries)}, counted from 0")
+    return entries[position]
+
+
 def corners(x: float, y: float, width: float, height: float) -> list[float]:
     return [x, y, x + width, y + height]
 
@@ -84,6 +108,12 @@ class GraphBuilder:
 
     def relate(self, subject: int, predicate: str, object_: int) -> None:
         self.relations.append({"subject": subject, "predicate": predicate, "object": object_})
+
+    def relate_positions(self, triples: Iterable[tuple[int, int, int]], predicates: Sequence[str], place: str) -> None:
+        """Each triple is a subject, an object and a predicate, as positions in their lists."""
+        for *ends, predicate in triples:
+            subject, object_ = (entry_of(range(len(self.objects)), end, "its list of boxes", place) for end in ends)
+            self.relate(subject, entry_of(predicates, predicate, "the list of predicates", place), object_)
 
     def record(self, image: str, split: str | None, width: int | None = None, height: int | None = None) -> Record:
         return Record(
@@ -130,9 +160,12 @@ def load_json(path: Path) -> Any:
         raise UserError(f"{path} is not JSON in UTF-8 ({error})") from None
 
 
-def _adapter(shape: Any) -> TypeAdapter[Any]:
+def _build_adapter(shape: Any) -> TypeAdapter[Any]:
     """For a list of one, because pydantic takes no config for a TypedDict itself."""
     return TypeAdapter(list[shape], config=LENIENT)
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(_build_adapter)
 
 
 def _checked(adapter: TypeAdapter[Any], value: Any, place: str) -> Any:

@@ -6,16 +6,28 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import TypedDict
 
-from sgg.datasets.formats.reader import Annotations, Format, folder_of, main_files, read_json, required
+from sgg.datasets.formats.reader import (
+    Annotations,
+    Format,
+    folder_of,
+    image_of_id,
+    main_files,
+    read_json,
+    required,
+    stem,
+)
 from sgg.datasets.formats.visual_genome import IMAGE_DATA, IMAGE_FOLDERS, ImageData
 from sgg.datasets.splits import TRAIN, VAL
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
+from sgg.structures.box_check import CENTRE_AND_SIZE
 from sgg.structures.records import Record, Text
 from sgg.structures.scenes import BACKGROUND, SPLITS, normal_name
 
-_CORRUPT_IMAGES = {1592, 1722, 4616, 4617}
+_CORRUPT_IMAGES = {"1592", "1722", "4616", "4617"}
 """In `image_data.json`, but not in the HDF5 file."""
+_STANDARD = 108_073, 150, 50
+"""The rows, classes and predicates of VG150 itself. Other datasets borrow its files' layout, but not its split."""
 _VAL_IMAGES = 5000
 _LONG_SIDE = 1024
 
@@ -47,9 +59,14 @@ def _read(source: Path, changes: Changes) -> Annotations:
     dicts = read_json(dicts_path, _Dicts)
     classes, predicates = _in_order(dicts["label_to_idx"], dicts_path), _in_order(dicts["predicate_to_idx"], dicts_path)
     tables = _load_tables(path)
+    related = (tables["img_to_first_box"] >= 0) & (tables["img_to_first_rel"] >= 0)
+    tables["split"][~related] = TRAIN  # these are left out, and may have no split
     for table, low, high in ("split", 0, 2), ("labels", 1, len(classes)), ("predicates", 1, len(predicates)):
         if (wrong := np.flatnonzero((tables[table] < low) | (tables[table] > high))).size:
             raise UserError(f"{path}: row {wrong[0]} of {table} is {tables[table][wrong[0]]}, not {low} to {high}")
+    if (largest := tables["boxes_1024"].max(initial=0)) > 1.1 * _LONG_SIDE:
+        problem = f"boxes_1024 has values up to {largest:,g}, which are not on a 1,024 scale"
+        raise UserError(f"{path}: {problem}; write {CENTRE_AND_SIZE}, with the photo's long side scaled to 1,024")
 
     # Rows are aligned before anything is filtered, since only their order links the two files.
     image_data = folder_of(source) / IMAGE_DATA
@@ -59,12 +76,12 @@ def _read(source: Path, changes: Changes) -> Annotations:
     if len(images) != rows:
         raise UserError(f"{image_data} lists {len(images):,} images, but {path} has {rows:,}; they must be a pair")
 
-    related = (tables["img_to_first_box"] >= 0) & (tables["img_to_first_rel"] >= 0)
     for row in np.flatnonzero(~related):
-        changes.note("Images without relations, left out as in the standard split", f"{images[row]['image_id']}.jpg")
+        name = image_of_id(images[row]["image_id"])
+        changes.note("Images without relations, left out as in the standard split", name)
     splits = tables["split"]
     train = np.flatnonzero(related & (splits == TRAIN))
-    standard_val = len(train) > _VAL_IMAGES and not (splits == VAL).any()
+    standard_val = (rows, len(classes), len(predicates)) == _STANDARD and not (splits == VAL).any()
     if standard_val:
         splits[train[:_VAL_IMAGES]] = VAL
     records = _records(path, tables, images, np.flatnonzero(related), classes, predicates)
@@ -88,7 +105,11 @@ def _load_tables(path: Path) -> dict[str, np.ndarray]:
             for name, columns in _COLUMNS.items():
                 if name not in file:
                     raise UserError(f"{path} has no table {name}; it should be VG150's VG-SGG.h5")
-                values = np.asarray(file[name], np.int64)
+                # SGG-Benchmark keeps the detector's split in `split`, and that of the relations in `split_rel`.
+                values = np.asarray(file["split_rel" if name == "split" and "split_rel" in file else name])
+                if not np.isfinite(values).all():
+                    raise UserError(f"{path}: the table {name} has values that are not finite; correct them")
+                values = values.astype(np.float64 if name == "boxes_1024" and values.dtype.kind == "f" else np.int64)
                 tables[name] = values.reshape(len(values)) if columns == 1 else values.reshape(len(values), columns)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError) as error:
         raise UserError(f"{path} cannot be read as VG150's HDF5 file ({error}); download it again") from None
@@ -107,7 +128,7 @@ def _records(
     predicates: list[str],
 ) -> Iterator[tuple[str, Record]]:
     centres, sides = np.hsplit(tables["boxes_1024"], 2)
-    low = np.trunc(centres - sides / 2)  # the reference toolkits subtract in an integer array
+    low = (centres - sides / 2).astype(centres.dtype)  # the reference toolkits subtract in place, which truncates
     boxes = np.hstack([low, low + sides])
     for row in rows.tolist():
         place = f"{path}, row {row}"
@@ -121,7 +142,7 @@ def _records(
         objects = zip(tables["labels"][box_rows].tolist(), boxes[box_rows].tolist(), strict=True)
         relations = zip(pairs.tolist(), tables["predicates"][relation_rows].tolist(), strict=True)
         record: Record = {
-            "image": f"{images[row]['image_id']}.jpg",
+            "image": image_of_id(images[row]["image_id"]),
             "split": SPLITS[split],
             "width": images[row]["width"],
             "height": images[row]["height"],
@@ -136,4 +157,13 @@ def _to_pixels(boxes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return boxes * (sizes.max(axis=1, keepdims=True) / _LONG_SIDE) + [0, 0, 1, 1]
 
 
-FORMAT = Format(_files, _read, upright=False, image_folders=IMAGE_FOLDERS, sizes_from_files=True, to_pixels=_to_pixels)
+FORMAT = Format(
+    _files,
+    _read,
+    upright=False,
+    image_folders=IMAGE_FOLDERS,
+    loosen=stem,
+    layout=CENTRE_AND_SIZE,
+    sizes_from_files=True,
+    to_pixels=_to_pixels,
+)

@@ -10,13 +10,17 @@ from sgg.datasets.formats.reader import (
     Annotations,
     Format,
     GraphBuilder,
+    Id,
     corners,
     folder_of,
+    image_of_id,
     main_files,
     read_list,
     required,
+    stem,
 )
 from sgg.datasets.summary import Changes
+from sgg.structures.box_check import CORNER_AND_SIZE
 from sgg.structures.records import Record, Side
 
 IMAGE_DATA = "image_data.json"
@@ -25,7 +29,7 @@ _RELATIONSHIPS, _OBJECTS = "relationships.json", "objects.json"
 
 
 class ImageData(TypedDict):
-    image_id: int
+    image_id: Id
     width: Side
     height: Side
 
@@ -47,12 +51,12 @@ class _Relationship(TypedDict):
 
 
 class _Relationships(TypedDict):
-    image_id: int
+    image_id: Id
     relationships: list[_Relationship]
 
 
 class _Objects(TypedDict):
-    image_id: int
+    image_id: Id
     objects: list[_Object]
 
 
@@ -70,20 +74,20 @@ def _describe(entry: _Object) -> _Description:
 
 def _records(source: Path, changes: Changes) -> Iterator[tuple[str, Record]]:
     [path] = required(main_files(source, _RELATIONSHIPS), source, _RELATIONSHIPS)
-    sizes: dict[int, tuple[int, int]] = {}
+    sizes: dict[str, tuple[int, int]] = {}
     if (image_data := folder_of(source) / IMAGE_DATA).is_file():
         sizes = {image["image_id"]: (image["width"], image["height"]) for _, image in read_list(image_data, ImageData)}
-    listed: dict[int, list[_Description]] = {}
+    listed: dict[str, list[_Description]] = {}
     if (objects := folder_of(source) / _OBJECTS).is_file():
         for _, entry in read_list(objects, _Objects):
             listed.setdefault(entry["image_id"], []).extend(map(_describe, entry["objects"]))
 
     for place, image in read_list(path, _Relationships):
-        name = f"{image['image_id']}.jpg"
+        name = image_of_id(image["image_id"])
         graph = _graph(name, image["relationships"], listed.pop(image["image_id"], []), changes)
         yield place, graph.record(name, None, *sizes.get(image["image_id"], ()))
     for image_id in listed:
-        changes.note(f"Images that only {_OBJECTS} lists, left out", f"{image_id}.jpg")
+        changes.note(f"Images that only {_OBJECTS} lists, left out", image_of_id(image_id))
 
 
 def _graph(
@@ -114,6 +118,8 @@ FORMAT = Format(
     lambda source, changes: Annotations(_records(source, changes)),
     upright=False,
     image_folders=IMAGE_FOLDERS,
+    loosen=stem,
+    layout=CORNER_AND_SIZE,
     sizes_from_files=True,
     top_classes=150,
     top_predicates=50,

@@ -10,15 +10,17 @@ from sgg.datasets.formats.reader import (
     Box,
     Format,
     GraphBuilder,
+    entry_of,
     folder_of,
     main_files,
     read_json,
     read_mapping,
     required,
+    stem,
 )
-from sgg.datasets.splits import split_in_name
+from sgg.datasets.splits import split_in_name, splits_of_files
 from sgg.datasets.summary import Changes
-from sgg.errors import UserError
+from sgg.structures.box_check import ROWS_AND_COLUMNS
 from sgg.structures.records import Record, Side, Text
 
 _ANNOTATIONS, _CLASSES, _PREDICATES = "annotations_*.json", "objects.json", "predicates.json"
@@ -50,7 +52,7 @@ def _files(source: Path) -> list[Path]:
 
 
 def _read(source: Path, changes: Changes) -> Annotations:
-    paths = required(main_files(source, _ANNOTATIONS), source, "annotations_train.json")
+    paths = splits_of_files(required(main_files(source, _ANNOTATIONS), source, "annotations_train.json"))
     classes, predicates = (read_json(folder_of(source) / name, list[Text]) for name in (_CLASSES, _PREDICATES))
     return Annotations((entry for path in paths for entry in _records(path, classes, predicates)), classes, predicates)
 
@@ -66,16 +68,10 @@ def _records(path: Path, classes: list[str], predicates: list[str]) -> Iterator[
             both = []
             for end in triple["subject"], triple["object"]:
                 top, bottom, left, right = end["bbox"]
-                label = _name(classes, end["category"], _CLASSES, place)
+                label = entry_of(classes, end["category"], _CLASSES, place)
                 both.append(graph.add((end["category"], end["bbox"]), label, [left, top, right + 1, bottom + 1]))
-            graph.relate(both[0], _name(predicates, triple["predicate"], _PREDICATES, place), both[1])
+            graph.relate(both[0], entry_of(predicates, triple["predicate"], _PREDICATES, place), both[1])
         yield place, graph.record(image, split, *sizes.get(Path(image).stem, ()))
-
-
-def _name(names: list[str], number: int, file: str, place: str) -> str:
-    if not 0 <= number < len(names):
-        raise UserError(f"{place}: {file} has no entry {number}; it has {len(names)}, counted from 0")
-    return names[number]
 
 
 FORMAT = Format(
@@ -86,6 +82,7 @@ FORMAT = Format(
         *("sg_train_images", "sg_test_images", "sg_dataset/sg_train_images", "sg_dataset/sg_test_images"),
         *("images", ""),
     ),
-    other_suffix=".gif",
+    loosen=stem,
+    layout=ROWS_AND_COLUMNS,
     sizes_from_files=True,
 )
