@@ -1,27 +1,23 @@
 """Predictions as lines of a predictions file."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from sgg.errors import UserError
 from sgg.evaluation.ranking import Prediction, Ranking, Triples, top_triples
-from sgg.structures.records import Record, read_records, shortest, to_record
+from sgg.files.ownership import claim
+from sgg.structures.records import Record, holds_own_predictions, shortest, to_record
 from sgg.structures.scenes import Scene, Vocabulary
 
 
 def check_replaceable(path: Path, sources: Iterable[Path]) -> None:
-    """Predictions replace only earlier predictions. In `sgg score` that file is an input, so a mix-up is easy."""
-    if not path.exists():
-        return
-    with suppress(UserError):
-        objects = next((record["objects"] for _, record in read_records(path) if record["objects"]), [])
-        scored = "score" in objects[0] if objects else path.stat().st_size == 0
-        if scored and not any(map(path.samefile, sources)):
-            return
-    raise UserError(f"{path} exists and is no predictions file; choose another name for --predictions")
+    """Predictions replace only sgg's earlier predictions, and not those that have become the dataset's source."""
+    claim(
+        path,
+        lambda _: holds_own_predictions(path) and not any(map(path.samefile, sources)),
+        "choose another name for --predictions",
+    )
 
 
 def prediction_record(

@@ -38,15 +38,23 @@ def _number(value: object, table: dict[str, int]) -> int:
     return value if isinstance(value, int) else table.get(normal_name(str(value)), 0)
 
 
-def _read_list(path: Path, vocabulary: Vocabulary) -> np.ndarray:
+def lists_ids(path: Path) -> bool:
+    return any(isinstance(entry[0], int) for entry in _entries(path))
+
+
+def _entries(path: Path) -> list[tuple[int, int, int] | tuple[str, str, str]]:
     if not path.is_file():
         raise UserError(f"{path}: no such file of zero-shot triples")
     try:
-        entries = _LIST.validate_python(load_json(path))
+        return _LIST.validate_python(load_json(path))
     except ValidationError as errors:
         location = errors.errors()[0]["loc"]
         place = f"{path}, entry {int(location[0]) + 1}" if location else path
         raise UserError(f"{place}: expected a JSON list of [subject, object, predicate], as ids or names") from None
+
+
+def _read_list(path: Path, vocabulary: Vocabulary) -> np.ndarray:
+    entries = _entries(path)
     tables = vocabulary.class_ids, vocabulary.class_ids, vocabulary.predicate_ids
     triples = []
     for number, entry in enumerate(entries, 1):

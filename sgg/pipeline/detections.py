@@ -11,18 +11,16 @@ from typing_extensions import TypedDict
 
 from sgg.console import say
 from sgg.datasets.formats.coco import CocoCategory, CocoImage
-from sgg.datasets.formats.reader import Box, checked, corners, load_json
+from sgg.datasets.formats.reader import Box, Id, checked, corners, load_json
 from sgg.errors import MAX_CLASSES, UserError
 from sgg.structures import ragged
+from sgg.structures.box_check import CORNER_AND_SIZE, CORNERS, check_boxes
 from sgg.structures.records import ImageName, read_records
 from sgg.structures.scenes import BACKGROUND, Scenes, normal_name
 
-_SLACK, _MOST_OUTSIDE = 1.1, 0.05
-"""So large a share of the boxes may reach beyond so many times their image's sides."""
-
 
 class _Result(TypedDict):
-    image_id: str
+    image_id: Id
     file_name: NotRequired[ImageName]
     category_id: int
     bbox: Box
@@ -67,8 +65,12 @@ def read_detections(kind: str, path: Path, names: Sequence[str | None], scenes: 
     by_image = _match(path, entries, scenes)
     rows = np.array([row for own in by_image for row in own], np.float32).reshape(-1, 6)
     found = Detected(classes, ragged.offsets([len(own) for own in by_image]), rows)
-    layout = "[x, y, width, height]" if kind == "coco" else "[x1, y1, x2, y2]"
-    _check(path, rows, np.repeat(scenes.sizes, np.diff(found.offsets), axis=0), layout)
+    if not len(rows):
+        raise UserError(f"{path} has no detection in the dataset's images")
+    if (scores := rows[:, 4]).min() < 0 or scores.max() > 1:
+        raise UserError(f"{path} has scores from {scores.min():g} to {scores.max():g}; write them from 0 to 1")
+    images, layout = ragged.owners(np.diff(found.offsets)), CORNER_AND_SIZE if kind == "coco" else CORNERS
+    check_boxes(rows[:, :4], scenes.sizes[images], path, lambda row: scenes[images[row]].name, layout, slips=False)
     return found
 
 
@@ -174,19 +176,3 @@ def _match(path: Path, entries: Iterable[_Entry], scenes: Scenes) -> list[list[l
         if own:
             say(f"{path.name}: {len(own):,} {what}, such as {own[0]}")
     return [found[name].rows if name in found else [] for name in names]
-
-
-def _check(path: Path, rows: np.ndarray, sizes: np.ndarray, layout: str) -> None:
-    boxes, scores = rows[:, :4], rows[:, 4]
-    if not len(rows):
-        raise UserError(f"{path} has no detection in the dataset's images")
-    if scores.min() < 0 or scores.max() > 1:
-        raise UserError(f"{path} has scores from {scores.min():g} to {scores.max():g}; write them from 0 to 1")
-    outside = (boxes[:, 2:] > _SLACK * sizes).any(1)
-    for wrong, problem in (
-        (boxes.max() <= 2, "all boxes lie within 2 pixels"),
-        ((boxes[:, 2:] < boxes[:, :2]).any(), "a box ends before it starts"),
-        (outside.mean() > _MOST_OUTSIDE, f"{outside.mean():.0%} of the boxes reach far outside their image"),
-    ):
-        if wrong:
-            raise UserError(f"{path}: {problem}; write them as {layout}, in the pixels of the whole photo")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgg.errors import MAX_BOXES, UserError, suggestion
+from sgg.structures.box_check import CORNERS, check_boxes
 from sgg.structures.boxes import clip
 from sgg.structures.records import Record
 from sgg.structures.scenes import normal_name
@@ -21,32 +22,26 @@ class Objects(NamedTuple):
     scores: Any = None
 
     @classmethod
-    def of_scene(cls, scene: Record, labelled: bool, scored: bool = True) -> "Objects":
+    def of_scene(cls, scene: Record, labelled: bool) -> "Objects":
         objects = scene["objects"]
+        boxes = [own["box"] for own in objects]
         if not labelled:
-            return cls([own["box"] for own in objects])
-        return (
-            cls(
-                *zip(
-                    *((own["box"], own["label"], own.get("score", 1) if scored else 1) for own in objects), strict=True
-                )
-            )
-            if objects
-            else cls([], [])
-        )
+            return cls(boxes)
+        return cls(boxes, [own["label"] for own in objects], [own.get("score", 1) for own in objects])
 
-    def checked(self, image: str, size: tuple[int, int], class_ids: Mapping[str, int]) -> "Objects":
-        """As arrays, with the boxes clipped, numbers for the labels, and a score for each."""
+    def checked(self, image: str, size: tuple[int, int], class_ids: Mapping[str, int], vetted: bool) -> "Objects":
+        """As arrays, with the boxes clipped, numbers for the labels, and a score for each.
+
+        `vetted` boxes have passed the check of their layout together with the rest of their file.
+        """
         boxes = _array(self.boxes)
         if boxes.size and (boxes.ndim != 2 or boxes.shape[1] != 4 or len(boxes) > MAX_BOXES):
             raise UserError(f"{image}: its boxes have the shape {list(boxes.shape)}; give [n, 4], at most {MAX_BOXES}")
         boxes = boxes.reshape(-1, 4)
-        if (
-            not np.isfinite(boxes).all()
-            or (boxes[:, 2:] < boxes[:, :2]).any()
-            or 0 < boxes.max(initial=0) <= 1 < min(size)
-        ):
-            raise UserError(f"{image}: its boxes are not [x1, y1, x2, y2] in pixels")
+        if not np.isfinite(boxes).all():
+            raise UserError(f"{image}: its boxes are not finite; give {CORNERS} in pixels")
+        if not vetted:
+            check_boxes(boxes, np.array(size), image, slips=False)
         scores = np.ones(len(boxes), np.float32) if self.scores is None else _array(self.scores)
         if scores.shape != (len(boxes),) or not ((scores >= 0) & (scores <= 1)).all():
             raise UserError(f"{image}: give a score from 0 to 1 for each of its {len(boxes)} boxes")

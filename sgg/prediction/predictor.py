@@ -15,6 +15,7 @@ from sgg.cache.store import SOURCE_SETTINGS, StoreInfo
 from sgg.errors import UserError
 from sgg.evaluation.export import graph_record
 from sgg.evaluation.ranking import Prediction, top_triples
+from sgg.files.finding import as_text
 from sgg.files.images import image_size, to_image
 from sgg.pipeline.features.extractor import Extracted, Extractor, Request
 from sgg.pipeline.networks.interface import Ready
@@ -46,6 +47,8 @@ class ImageInput(NamedTuple):
     """Objects to use in any task."""
     pixels: Image.Image | None = None
     """In place of the file."""
+    vetted: bool = False
+    """Whether its scene's boxes were checked with their whole file."""
 
 
 class Predictor:
@@ -151,6 +154,13 @@ class Predictor:
         if boxes is None and (labels is not None or scores is not None):
             raise UserError("labels and scores need their boxes")
         images = [_input(number, *own) for number, own in enumerate(zip(photos, *columns, strict=True))]
+        if not self.needs_boxes:  # a scene's boxes take the place of the detections
+            images = [
+                image._replace(objects=Objects.of_scene(image.scene, labelled=False))
+                if image.objects is None and image.scene and image.scene.get("objects")
+                else image
+                for image in images
+            ]
         graphs = []
         for _, graph in sorted(self.graphs(images, top, min_score), key=lambda found: found[0]):
             if isinstance(graph, UserError):
@@ -203,6 +213,8 @@ class Predictor:
         width, height = (scene.get("width"), scene.get("height")) if scene else (None, None)
         if image.pixels:
             size = image.pixels.size
+            if width and height and size != (width, height):
+                raise UserError(f"{image.name} is {size[0]} x {size[1]}, but its scene says {width} x {height}")
         else:
             size = (width, height) if width and height else image_size(image.path, upright)
         if self._maps and image.pixels:
@@ -212,19 +224,19 @@ class Predictor:
         # With no detector to score them, the given objects stand for the ready detections.
         as_detections = self.run.info.extract.ready_detections and not self.task.gives_labels
         if given is None and scene and self.needs_boxes:
-            given = Objects.of_scene(scene, self.task.gives_labels or as_detections, scored=as_detections)
+            given = Objects.of_scene(scene, self.task.gives_labels or as_detections)
         if given is None:
             return request, None
         if given.labels is None and (self.task.gives_labels or as_detections):
             raise UserError(f"{image.name}: {self.run.folder} needs a label for each box")
         if store and as_detections:
             columns = {name: column for column, name in enumerate(store.shape.classes or ()) if column}
-            boxes, labels, scores = given.checked(image.name, size, columns)
+            boxes, labels, scores = given.checked(image.name, size, columns, image.vetted)
             request = request._replace(ready=ready._replace(detections=np.column_stack([boxes, scores, labels])))
             if not self.task.gives_boxes:
                 return request, None
             given = Objects(boxes)
-        objects = given.checked(image.name, size, self.vocabulary.class_ids)
+        objects = given.checked(image.name, size, self.vocabulary.class_ids, image.vetted)
         return request._replace(boxes=objects.boxes, annotated=True, detected=False), objects
 
     def _predict(self, objects: Objects | None, extracted: Extracted) -> Prediction:
@@ -243,6 +255,6 @@ class Predictor:
 def _input(number: int, photo: Any, scene: Record | None, boxes: Any, labels: Any, scores: Any) -> ImageInput:
     objects = None if boxes is None else Objects(boxes, labels, scores)
     if isinstance(photo, str | PathLike):
-        return ImageInput(Path(photo), str(photo), scene, objects)
+        return ImageInput(Path(photo), as_text(photo), scene, objects)
     name = f"image {number}"
     return ImageInput(Path(name), name, scene, objects, to_image(photo, name))

@@ -29,7 +29,7 @@ def line(image="a.jpg", predicates=(("riding", 0.5),), labels=("man", "horse"), 
 @pytest.fixture
 def scored(tmp_path):
     images = [("a.jpg", "test"), ("b.jpg", "test"), ("c.jpg", "val"), ("both.jpg", "train"), ("both.jpg", "val")]
-    write_records(tmp_path / "truth.jsonl", [line(image, split=split) for image, split in images])
+    write_records(tmp_path / "truth.jsonl", [line(image, split=split, width=60, height=40) for image, split in images])
 
     def run(*lines, task="sgcls"):
         write_records(tmp_path / "predictions.jsonl", lines)
@@ -52,10 +52,12 @@ def test_figures_equal_those_of_the_fields_evaluator(test_data, task):
 def test_written_predictions_score_as_their_tensors_do_in_any_order(task, seed, ties):
     rng = np.random.default_rng(seed)
     scenes = random_scenes(rng)
+    scenes.boxes[:] *= 64  # to a size that real boxes have
     evaluator, records = Evaluator(scenes, "test", task, ks=(2, 7)), []
     for image in scenes.images("test").tolist():
         scene = scenes[image]
         prediction = random_prediction(rng, scene, task, ties)
+        prediction = prediction._replace(boxes=prediction.boxes * (64 if task == "sgdet" else 1))
         evaluator.add(image, prediction)
         records.append(prediction_record(prediction, VOCABULARY, scene.name, scene.size, 7))
         rng.shuffle(records[-1]["relations"])
@@ -99,9 +101,40 @@ def test_only_predcls_needs_no_object_scores(scored):
         ([line("both.jpg")], "is in train and val"),
         ([line(relations=[{"subject": 0, "predicate": "riding", "object": 1}])], 'a relation has no "score"'),
         ([line(labels=("man", "horse", "man"))], "3 objects, where 2 are annotated"),
+        ([line(width=120, height=80)], "is 120 x 80 here, but 60 x 40 in the truth"),
+        ([line(boxes=[[0, 0, 10, 14], APART[1]])], "object 0 is not at its annotated box"),
+        ([line(boxes=[[0, 0, 10, 10], [20, 0, 10, 10]])], r"look like \[x, y, width, height\]"),
         ([line(boxes=APART[1::-1])], "object 0 is not at its annotated box"),
     ],
 )
 def test_a_mistake_in_the_predictions_is_named(scored, lines, message):
     with pytest.raises(UserError, match=message):
         scored(*lines)
+
+
+@pytest.mark.parametrize(
+    ("task", "wrong", "message"),
+    [
+        ("sgdet", line(boxes=[[30, 20, 10, 10], [20, 25, 10, 10]]), r"look like \[x, y, width, height\] in pixels"),
+        ("sgdet", line(boxes=np.divide(APART, [60, 40] * 2).tolist()), "as fractions of the image"),
+        ("sgdet", line(relations=None, triplets=[[0, 1, "on"]]), 'no line has any "relations".*"triplets"'),
+        ("predcls", line(labels=("man", "man")), "object 1 lacks its annotated label"),
+    ],
+)
+def test_predictions_that_would_only_score_low_are_refused_with_the_cause(scored, task, wrong, message):
+    with pytest.raises(UserError, match=message):
+        scored(wrong, task=task)
+
+
+def test_given_boxes_may_come_back_rounded(scored):
+    assert scored(line(boxes=np.add(APART, 1.5).tolist())).metrics()["R@2"] == 50
+
+
+def test_ids_in_a_zero_shot_list_are_read_only_against_a_stated_vocabulary(tmp_path):
+    truth, listed = tmp_path / "truth.jsonl", tmp_path / "list.json"
+    write_records(truth, [line()])
+    listed.write_text("[[1, 2, 1]]")
+    with pytest.raises(UserError, match=r"put its workspace's data/vocabulary\.json beside it"):
+        score(truth, truth, "predcls", zero_shot=listed)
+    (tmp_path / "vocabulary.json").write_text(json.dumps(VOCABULARY.to_json()))
+    assert score(truth, truth, "predcls", zero_shot=listed).metrics()["zero_shot_triples"] == 1

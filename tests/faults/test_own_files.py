@@ -12,7 +12,7 @@ def test_predictions_replace_only_predictions(small, target):
     for _ in range(2):
         sgg(small.folder, "eval runs/main/ --predictions out.jsonl")
     before = contents(small.folder)
-    assert "no predictions file" in sgg(small.folder, f"eval --predictions {target}", status=2).err
+    assert "which it did not write" in sgg(small.folder, f"eval --predictions {target}", status=2).err
     assert contents(small.folder) == before
 
 
@@ -22,7 +22,7 @@ def test_a_file_among_the_priors_is_kept(small):
     assert notes.read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["scenes.jsonl", "summary.json", "arrays/mine.npy"])
+@pytest.mark.parametrize("name", ["scenes.jsonl", "summary.json", "arrays/boxes.npy"])
 def test_a_file_with_the_name_of_prepared_data_is_kept(tmp_path, name):
     (tmp_path / PARAMS).write_text("data: {demo_images: 10}")
     (mine := tmp_path / "data" / name).parent.mkdir(parents=True)

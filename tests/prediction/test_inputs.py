@@ -43,7 +43,7 @@ def test_every_kind_of_image_gives_the_graph_of_its_file(workspace):
     [
         ({"photo": np.zeros((3, 60, 80), np.uint8)}, r"\[height, width, 3\]"),
         ({"photo": torch.full((3, 60, 80), 255.0)}, "floats from 0 to 1"),
-        ({"boxes": np.array(BOXES) / 800}, "in pixels"),
+        ({"boxes": np.array(BOXES) / 800}, "as fractions"),
         ({"labels": [1, 2, 3]}, "a class's name"),
         ({"labels": None}, "a label for each box"),
         ({"scores": [90, 80, 70]}, "from 0 to 1"),

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from contextlib import chdir
 
@@ -191,3 +192,56 @@ def test_given_objects_replace_the_detections(predictor, photo):
     assert [own["box"] for own in predictor(photo, boxes=boxes)["objects"]] == boxes
     graph = predictor(photo, boxes=boxes, labels=labels, scores=[0.25, 1])
     assert [tuple(own.values()) for own in graph["objects"]] == list(zip(labels, boxes, [0.25, 1], strict=True))
+
+
+def test_a_prediction_with_no_graph_leaves_the_earlier_output(predictor, photo, tmp_path, monkeypatch):
+    out = tmp_path / "out"
+    assert [predict_photos(predictor, [photo], out, top=count)[0] for count in (1, 2)] == [1, 1]
+    before = contents(out)
+    assert predict_photos(predictor, [tmp_path / "absent.jpg"], out)[0] == 0
+
+    def interrupted(images, *_):
+        yield 0, next(Predictor.graphs(predictor, images, 5))[1]
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(predictor, "graphs", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        predict_photos(predictor, [photo, photo], out)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize("name", ["graphs.jsonl", "photo.graph.png"])
+def test_a_users_file_with_an_outputs_name_is_kept(predictor, photo, tmp_path, name):
+    (tmp_path / "graphs.jsonl").write_text(json.dumps(predictor(photo)) + "\n" if name == "graphs.jsonl" else "")
+    Image.open(photo).save(tmp_path / ("other.png" if name == "graphs.jsonl" else name))
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match=f"{name}, which it did not write"):
+        predict_photos(predictor, [photo], tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_odd_file_names_lose_nothing_and_hidden_folders_are_passed_over(predictor, photo, tmp_path, capsys):
+    (folder := tmp_path / "in" / ".git").mkdir(parents=True)
+    for name in os.fsdecode(b"caf\xe9.jpg"), "a" * 250 + ".jpg", "a" * 251 + ".jpg", ".git/b.jpg", "phone.heic":
+        shutil.copy(photo, folder.parent / name)
+    assert predict_photos(predictor, [folder.parent], tmp_path / "out", top=1) == (3, [])
+    assert read(tmp_path / "out" / "graphs.jsonl")[2]["image"].endswith("caf\\xe9.jpg")
+    assert len(list(tmp_path.glob("out/*.graph.png"))) == 3 and "phone.heic" in capsys.readouterr().err
+
+
+def test_a_scenes_file_is_checked_and_its_photos_found_as_by_prepare(workspace, predictor, photo, tmp_path):
+    def predicted(*boxes):
+        objects = [{"label": predictor.vocabulary.classes[1], "box": box, "score": 0.5} for box in boxes]
+        (tmp_path / "scenes.jsonl").write_text(json.dumps({"image": "elsewhere/photo.jpg", "objects": objects}))
+        predict_photos(workspace.folder / "runs" / "given", [tmp_path / "scenes.jsonl"], tmp_path / "out", draw=False)
+        return read(tmp_path / "out" / "graphs.jsonl")[0]["objects"]
+
+    assert [own["score"] for own in predicted([5, 5, 60, 60], [40, 30, 120, 90])] == [0.5, 0.5]
+    with pytest.raises(UserError, match=r"scenes\.jsonl.*look like \[x, y, width, height\]"):
+        predicted([50, 50, 20, 20], [70, 30, 40, 60])
+
+
+def test_a_scenes_boxes_replace_the_detections(predictor, photo):
+    boxes = [[5, 5, 60, 60], [40, 30, 120, 90]]
+    graph = predictor(photo, scene={"objects": [{"label": "any", "box": box} for box in boxes]})
+    assert [own["box"] for own in graph["objects"]] == boxes
