@@ -12,6 +12,7 @@ ON_GENERATED_DATA = (
     "full_size",
     "sgdet",
     "scaling",
+    "satellite",
     "large_cache",
     "commands",
     "demo",
