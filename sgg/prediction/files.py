@@ -129,6 +129,8 @@ def _scenes(path: Path, folder: Path, predictor: Predictor, uses_boxes: bool) ->
     ]
     if moved:
         say(f"{len(moved):,} photos were found by their name alone, such as {' as '.join(min(moved.items()))}")
+    if (lost := [name for name in lost if name not in moved]) and predictor.run.info.extract.reads_images:
+        say(f"{len(lost):,} photos, such as {lost[0]}, have no certain file under {folder}; check --images")
     for row in np.flatnonzero(~scenes.sizes.all(axis=1)):
         with suppress(UserError):  # it is named when its turn comes
             scenes.sizes[row] = image_size(found[row].path, predictor.upright(found[row]))

@@ -93,7 +93,7 @@ def check_boxes(
 
 def _likely_reading(written: np.ndarray, sizes: np.ndarray, layout: str, allowed: int) -> tuple[str | None, int]:
     """A layout and a scale, or 0 for pixels, under which the boxes fit their images."""
-    scales = [scale for scale in _SCALES if scale == 1 or 0.6 * scale < written.max() <= 1.01 * scale]
+    scales = [scale for scale in _SCALES if scale == 1 or _fills(written.max(), scale, len(written))]
     for scale in 0, *scales:
         factors = np.tile(sizes, 2) / scale if scale else 1
         for other in dict.fromkeys([layout, *_TO_CORNERS]):
@@ -102,14 +102,19 @@ def _likely_reading(written: np.ndarray, sizes: np.ndarray, layout: str, allowed
     return None, 0
 
 
+def _fills(largest: float, scale: int, count: int) -> bool:
+    """Whether so many boxes on this scale would end there. The more there are, the nearer one comes to the edge."""
+    return bool(1 - np.clip(2 / count, 0.02, 0.4) <= largest / scale <= 1.005)
+
+
 def _unused_pixels(boxes: np.ndarray, sizes: np.ndarray) -> int:
-    """In large images, boxes on a scale fit. But many of them end at that scale on both axes, and none passes it."""
+    """In large images, boxes on a scale fit. But they end at that scale on both axes, and none passes it."""
     longest = sizes.max(axis=1)
     for scale in 100, 1000:
-        if np.count_nonzero((longest > 1.25 * scale) & (longest < _UNKNOWN_SIDE)) >= 50:
-            ends = boxes[:, 2:].max(axis=0)
-            if ((ends >= 0.97 * scale) & (ends <= scale)).all():
-                return scale
+        roomy = boxes[(longest > 1.25 * scale) & (longest < _UNKNOWN_SIDE)]
+        count = len(np.unique(roomy[:1000], axis=0))
+        if count >= 2 * _SLIPS and all(_fills(end, scale, count) for end in boxes[:, 2:].max(axis=0)):
+            return scale
     return 0
 
 
