@@ -15,8 +15,8 @@ MAX_PREDICATES = 2_000
 MAX_PIXELS = 100_000_000
 """Pixels in one image."""
 
-MAX_LINE_BYTES = 64 * 2**20
-"""One line of a scenes, predictions or word-vector file."""
+MAX_LINE_BYTES = 128 * 2**20
+"""One line of a scenes, predictions or word-vector file. The predictions for `MAX_BOXES` boxes take about 70 MB."""
 
 MAX_YAML_BYTES = 2**20
 """A settings or study file."""

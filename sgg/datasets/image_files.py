@@ -69,12 +69,12 @@ class ImageSearch:
         return found
 
     def _in_split(self, name: str, split: int) -> str:
-        """A bare name that occurs in the folders of several splits means the file in its own split's."""
-        files = [] if "/" in name else self.unclear.get(name, [])
-        folders = [split_number(split_in_name(Path(file).parent), file) for file in files[: len(SPLITS) + 1]]
-        return (
-            files[folders.index(split)] if 1 < len(files) == len(set(folders) - {UNSPLIT}) and split in folders else ""
-        )
+        """A base name that occurs once under the folder of each of several splits means its own split's file."""
+        files = self.unclear.get(name, [])[: len(SPLITS) + 1]
+        folders = (Path(" ".join(file.split("/")[:-1])) for file in files)
+        by_split = {split_number(split_in_name(own), file): file for own, file in zip(folders, files, strict=True)}
+        plain = "/" not in name or split_in_name(Path(name).parent)
+        return by_split.get(split, "") if plain and 1 < len(files) == len(by_split.keys() - {UNSPLIT}) else ""
 
     def remember(self, memo: Path, outcome: str) -> None:
         state = digest(outcome, self._folders, self._stamps, self._listing)

@@ -84,7 +84,7 @@ def test_a_photo_is_found_by_a_unique_base_name_and_followed_when_it_moves(desk,
 def test_a_shared_base_name_is_settled_by_its_folder_or_its_split(desk):
     bare = [{"image": "2.jpg", "split": split} for split in ("val", "test")]
     desk.scenes({"image": "old/a/1.jpg"}, {"image": "old/b/1.jpg"}, *bare)
-    for name in (names := ["new/a/1.jpg", "new/b/1.jpg", "val2017/2.jpg", "test2017/2.jpg"]):
+    for name in (names := ["new/a/1.jpg", "new/b/1.jpg", "val2017/2.jpg", "test/images/2.jpg"]):
         desk.photo(name)
     desk.prepare()
     assert [scene["image"] for scene in desk.written()] == names

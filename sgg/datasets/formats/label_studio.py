@@ -94,19 +94,17 @@ def _record(name: str, results: list[dict[str, Any]], place: str, changes: Chang
     graph = GraphBuilder()
     size: tuple[int, ...] = ()
     for number, result in enumerate(results):
-        if result.get("type") in ("rectanglelabels", "labels"):
-            if isinstance(result.get("value"), dict) and "x" not in result["value"]:  # the label of another shape
-                continue
+        if isinstance(shape := result.get("value"), dict) and {"width", "height"} <= shape.keys():
             region = checked(_Rectangle, result, f"{place}, result {number + 1}")
             value, size = region["value"], (region["original_width"], region["original_height"])
             if labels := value.get("rectanglelabels") or value.get("labels"):
-                graph.add(region.get("id", number), labels[0], _envelope(value, size))
-            if len(labels or ()) != 1:
-                changes.note("Boxes with no label, dropped, or with several, given their first", name)
+                graph.add(region.get("id", str(number)), labels[0], _envelope(value, size))
+                if labels[1:]:
+                    changes.note("Boxes with several labels, given their first", name)
     for number, result in enumerate(results):
-        if result.get("type") == "relation":
+        if "from_id" in result:
             _relate(graph, checked(_Relation, result, f"{place}, result {number + 1}"), name, changes)
-        elif "original_width" in result and result.get("id", number) not in graph.positions:
+        elif "original_width" in result and str(result.get("id", number)) not in graph.positions:
             changes.note("Regions that are no labelled rectangle, dropped", name)
     return graph.record(name, None, *size)
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NotRequired
+from typing import Annotated, NotRequired
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from sgg.datasets.formats.reader import (
@@ -29,7 +30,7 @@ _FILE = "psg.json"
 class _Annotation(TypedDict):
     category_id: int
     bbox: Box
-    bbox_mode: NotRequired[Literal[0, 1]]
+    bbox_mode: NotRequired[Annotated[int, Field(ge=0, le=1)]]
     """Detectron2's: 0 for corners, 1 for a corner and a size."""
 
 
