@@ -3,8 +3,11 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-MAX_BOXES = 300
+MAX_BOXES = 1_000
 """Boxes in one image. Work grows with their square."""
+
+MAX_DETECTIONS = 300
+"""Detections that one image keeps."""
 
 MAX_CLASSES = 20_000
 MAX_PREDICATES = 2_000
@@ -12,8 +15,8 @@ MAX_PREDICATES = 2_000
 MAX_PIXELS = 100_000_000
 """Pixels in one image."""
 
-MAX_LINE_BYTES = 64 * 2**20
-"""One line of a scenes, predictions or word-vector file."""
+MAX_LINE_BYTES = 128 * 2**20
+"""One line of a scenes, predictions or word-vector file. The predictions for `MAX_BOXES` boxes take about 70 MB."""
 
 MAX_YAML_BYTES = 2**20
 """A settings or study file."""
