@@ -9,13 +9,15 @@ from typing import NamedTuple
 import orjson
 import pandas as pd
 
-from sgg.cache.index import indexes_by_store, load_index, own_indexes
+from sgg.cache.index import load_index
 from sgg.cache.location import Location
 from sgg.cache.store import FEATURE_SETTINGS, Store
 from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, partial_folder
-from sgg.trainer.runs.folder import CELLS, CHECKPOINTS, PLANNED, Run, initial_run
+from sgg.files.fingerprints import checked_arrays
+from sgg.files.ownership import users_files
+from sgg.trainer.runs.folder import CELLS, CHECKPOINTS, PLANNED, RUN_FILES, Run, initial_run
 from sgg.workspace import Workspace
 
 
@@ -68,7 +70,7 @@ def _cells_in_use(workspace: Workspace) -> set[str]:
 
 def _cells(folder: Path, in_use: set[str]) -> Iterator[Unused]:
     for cell in sorted(filter(Run.exists, folder.glob("[!.]*"))):
-        if cell.name not in in_use:
+        if cell.name not in in_use and not users_files(cell, RUN_FILES):
             yield Unused("cell", cell.name, sum(path.stat().st_size for path in cell.rglob("*") if path.is_file()))
 
 
@@ -78,15 +80,25 @@ def _stores(workspace: Workspace, cache: Location, runs: list[Run]) -> Iterator[
         used |= {index.name for index in filter(None, [load_index(workspace, load_prepared(workspace))])}
     except UserError:  # `sgg extract` has yet to finish, in a store with these settings
         unfinished = True
-    by_store, ours = indexes_by_store(cache), own_indexes(workspace) | used
+    notes = (workspace.folder / "data" / "indexes").glob("[!.]*")
+    by_store, ours = _indexes_by_store(cache), {path.read_text() for path in notes} | used
     elsewhere = not (cache.local and cache.local.resolve().is_relative_to(workspace.folder.resolve()))
     for store in Store.all_in(cache):
         info, indexes = store.info(), by_store.get(store.location.name, set())
         wanted = unfinished and (info is None or info.settings == settings.model_dump(include=FEATURE_SETTINGS))
         if not (wanted or indexes & used):
             files = store.location.files()
-            shared = elsewhere or bool(indexes - ours) or Store.SHARED in files
+            shared = elsewhere or bool(indexes - ours) or "shared" in files
             yield Unused("store", store.location.name, sum(own["size"] for own in files.values()), shared)
+
+
+def _indexes_by_store(cache: Location) -> dict[str, set[str]]:
+    found: dict[str, set[str]] = {}
+    for file in (name for name in (cache / "indexes").files() if name.endswith(".npz") and not name.startswith(".")):
+        with suppress(KeyError, ValueError):  # a damaged one serves nobody
+            store = checked_arrays((cache / "indexes" / file).read() or b"")["store"].item()
+            found.setdefault(store, set()).add(file.removesuffix(".npz"))
+    return found
 
 
 def _delete(workspace: Workspace, cache: Location, unused: Unused) -> None:
@@ -94,7 +106,7 @@ def _delete(workspace: Workspace, cache: Location, unused: Unused) -> None:
     if unused.kind == "store":
         store = cache / "stores" / unused.name
         with exclusive(store.local or workspace.memos / store.name):
-            for index in indexes_by_store(cache).get(unused.name, ()):
+            for index in _indexes_by_store(cache).get(unused.name, ()):
                 (cache / "indexes" / f"{index}.npz").remove()
             store.remove()
     elif unused.kind == "cell":

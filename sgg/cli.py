@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperCommand
 
+from sgg.console import say, show
 from sgg.errors import UserError
 from sgg.structures.task import Task
 
@@ -66,7 +67,7 @@ def init(
     from sgg.settings.overrides import parse_overrides
 
     workspace = init(folder, preset or [], parse_overrides(overrides or []))
-    print(f"Made {workspace.folder}. Its settings are in params.yaml; run `dvc repro` there.")
+    show(f"Made {workspace.folder}. Its settings are in params.yaml; run `dvc repro` there.")
 
 
 @app.command()
@@ -74,7 +75,7 @@ def prepare(overrides: Overrides = None) -> None:
     """Read the annotations into data/."""
     from sgg.datasets.prepare import prepare
 
-    print("\n".join(prepare(_workspace(overrides)).lines()))
+    show("\n".join(prepare(_workspace(overrides)).lines()))
 
 
 @app.command(hidden=True)
@@ -92,7 +93,7 @@ def fit_detector(overrides: Overrides = None) -> None:
     from sgg.pipeline.fit.fit_detector import fit_detector
 
     show_metrics(fit_detector(_workspace(overrides)), "The detector, on the val split")
-    print("To use it: extract.detector=detectron2:detector/config.yaml and extract.weights=detector/model.pth")
+    show("To use it: extract.detector=detectron2:detector/config.yaml and extract.weights=detector/model.pth")
 
 
 @app.command()
@@ -100,7 +101,7 @@ def extract(overrides: Overrides = None) -> None:
     """Run the frozen networks on the photos that the cache lacks."""
     from sgg.pipeline.extract import extract
 
-    print(extract(_workspace(overrides)))
+    show(extract(_workspace(overrides)))
 
 
 @app.command()
@@ -118,7 +119,7 @@ def stats(
         show_table(pair_table(priors, *pair).head(15), f"{pair[0]} ... {pair[1]}, in the train split", digits=3)
     else:
         show_table(predicate_table(priors).head(5), "The most frequent predicates of the train split", digits=3)
-        print("Arrays, tables and long_tail.png are in priors/")
+        show("Arrays, tables and long_tail.png are in priors/")
 
 
 @app.command(
@@ -138,7 +139,7 @@ def train(
     from sgg.trainer.train import train
 
     run = train(_workspace(overrides), name, force)
-    print(f"Saved epoch {run.info.best_epoch} to runs/{name} ({run.info.parameters:,} parameters)")
+    show(f"Saved epoch {run.info.best_epoch} to runs/{name} ({run.info.parameters:,} parameters)")
 
 
 @app.command("eval")
@@ -149,6 +150,9 @@ def evaluate(
     k: Ks = None,
     zero_shot: ZeroShot = None,
     predictions: Annotated[Path | None, Option(help="Write the predictions to this file.")] = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add every pair's probabilities to that file.")
+    ] = False,
     draw: Annotated[int, Option(min=0, help="Draw this many images' predictions beside their annotations.")] = 0,
     as_json: Json = False,
     code: Code = None,
@@ -160,7 +164,7 @@ def evaluate(
 
     given = {"eval.ks": k, "eval.zero_shot": zero_shot and str(zero_shot)}
     workspace = _workspace(overrides).override({key: value for key, value in given.items() if value})
-    evaluation = evaluate(workspace, name, split, protocol, predictions, code or (), draw)
+    evaluation = evaluate(workspace, name, split, protocol, predictions, code or (), draw, probabilities)
     show_results(evaluation.results, evaluation.caption, as_json, os.path.relpath(evaluation.path))
 
 
@@ -169,6 +173,7 @@ def score(
     truth: Annotated[Path, Argument(help="A scenes file with the annotations.")],
     predictions: Annotated[Path, Argument(help="A scenes file with scores.")],
     task: Annotated[Task, Option(help="What the model was given.")],
+    protocol: ProtocolOption = "vg",
     k: Ks = None,
     zero_shot: ZeroShot = None,
     as_json: Json = False,
@@ -178,8 +183,8 @@ def score(
     from sgg.evaluation.keys import KS
     from sgg.evaluation.score import score
 
-    results = score(truth, predictions, task, k or KS, zero_shot)
-    show_results(results, f"{predictions.name}: {results.split} split, {task}, vg protocol", as_json)
+    results = score(truth, predictions, task, k or KS, zero_shot, protocol)
+    show_results(results, f"{predictions.name}: {results.split} split, {task}, {protocol} protocol", as_json)
 
 
 @app.command(cls=_listing(studies="studies.builtin:BUILT_IN_STUDIES"))
@@ -202,7 +207,7 @@ def ablate(
     if dry_run:
         cells = estimate(workspace, study, axes, seeds, protocol, folds)
         show_table(cells, f"The cells of {study}", digits=1)
-        print(f"About {cells['minutes'].sum():,.1f} minutes on this machine, to be shared among its workers")
+        show(f"About {cells['minutes'].sum():,.1f} minutes on this machine, to be shared among its workers")
         return
     _show_outcome(ablate(workspace, study, axes, seeds, split, protocol, folds))
 
@@ -227,7 +232,7 @@ def _show_outcome(outcome: "Outcome") -> None:
     from sgg.evaluation.display import show_table
 
     show_table(outcome.display, outcome.caption)
-    print(f"{outcome.verdict}\nThe report is {outcome.report}")
+    show(f"{outcome.verdict}\nThe report is {outcome.report}")
     if outcome.failures:
         raise UserError(f"the study is not finished: {outcome.failures[0]}")
 
@@ -248,7 +253,7 @@ def analyze(
 
     analysis = analyze(_workspace(overrides), name, against, split, k, draw, code or ())
     show_table(analysis.tables["causes"], analysis.caption, digits=1)
-    print(f"The page is {analysis.page}, and its tables are beside it")
+    show(f"The page is {analysis.page}, and its tables are beside it")
 
 
 @app.command()
@@ -274,7 +279,8 @@ def predict(
 
     predictor = Predictor(run, weights, backbone, code or (), device, detections)
     written, failures = predict_photos(predictor, photos, out, top, min_score, images, compare, draw, given)
-    print(f"Wrote {written:,} graphs to {out / 'graphs.jsonl'}")
+    if written:
+        show(f"Wrote {written:,} graphs to {out / 'graphs.jsonl'}")
     if failures:
         raise UserError(f"{len(failures):,} of {written + len(failures):,} photos failed; they are named above")
 
@@ -291,7 +297,7 @@ def export(
     from sgg.prediction.export import export
     from sgg.prediction.predictor import Predictor
 
-    print(f"Wrote {export(Predictor(run, weights, backbone, code or (), device='cpu'), out)}")
+    show(f"Wrote {export(Predictor(run, weights, backbone, code or (), device='cpu'), out)}")
 
 
 @app.command()
@@ -306,7 +312,7 @@ def inspect(
     found = inspect(_workspace(overrides), verify)
     for caption, table in found.tables.items():
         show_table(table, caption)
-    print("\n".join([*found.notes, *found.damage]))
+    show("\n".join([*found.notes, *found.damage]))
     if found.damage:
         raise UserError(f"{len(found.damage)} damaged; see above")
 
@@ -329,9 +335,9 @@ def clean(
     if len(found):
         show_table(found.assign(bytes=found["bytes"].map(decimal)).rename(columns={"bytes": "size"}), "Not in use")
     size = decimal(int(found.loc[found["state"].isin(["unused", "deleted"]), "bytes"].sum()))
-    print(f"Freed {size}" if delete else f"`--delete` would free {size}")
+    show(f"Freed {size}" if delete else f"`--delete` would free {size}")
     if found["state"].str.contains("workspace").any():
-        print("To remove a store that another workspace may use, name it: sgg clean NAME --delete")
+        show("To remove a store that another workspace may use, name it: sgg clean NAME --delete")
 
 
 def main() -> None:
@@ -356,5 +362,5 @@ def main() -> None:
     try:
         app()
     except (UserError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
         sys.exit(2)

@@ -12,14 +12,15 @@ from sgg.analysis import charts, tables
 from sgg.analysis.diagnosis import Diagnosis
 from sgg.errors import UserError
 from sgg.evaluation.results import Results
-from sgg.files.atomic import exclusive, publishing
+from sgg.files.atomic import publishing
+from sgg.files.ownership import begins_with, claim_folder
 from sgg.files.tables import write_csv
 from sgg.reports.page import Picture, chart, chart_style, drawing, render
 from sgg.structures.scenes import Split
 from sgg.trainer.engine.examples import LEGIBLE, draw_examples, example_images, most_different
 from sgg.trainer.engine.restore import LoadedRun
 from sgg.trainer.evaluate import open_run
-from sgg.trainer.runs.folder import ANALYSIS, MAIN
+from sgg.trainer.runs.folder import ANALYSIS, ANALYSIS_FILES, MAIN
 from sgg.workspace import Workspace
 
 
@@ -68,6 +69,8 @@ def analyze(
         raise UserError(f"{name} and {against} differ in their task or their fold, so their misses do not compare")
     if against and runs[0].run.folder == runs[1].run.folder:
         raise UserError(f"--against names {name} itself; name another run")
+    folder = runs[0].run.folder / ANALYSIS
+    claim_folder(folder, ANALYSIS_FILES, lambda _: begins_with(folder / "causes.csv", "outcome,triples,"), "move it")
     ours, *others = (_Diagnosed.of(own, split, k) for own in runs)
     triples, run = ours.triples, ours.loaded.run
     found = {
@@ -85,10 +88,10 @@ def analyze(
         found["triples"] = triples.assign(other_outcome=theirs.triples["outcome"])
     caption = ours.loaded.caption(split, "vg")
     drawings = _drawings(ours, others, found["images"], split, k, draw)
-    with run.writing_metrics(), exclusive(folder := run.folder / ANALYSIS), publishing(folder) as draft:
+    with run.writing_metrics(), publishing(folder, ANALYSIS_FILES) as draft:
         for stem, table in found.items():
             write_csv(table, draft / f"{stem}.csv")
-        with chart_style():
+        with chart_style(ours.results.predicate_names):
             figures = {
                 "breakdown": charts.breakdown(found["breakdown"]),
                 "predicates": charts.predicates(found["predicates"]),

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
+from sgg.console import Terminal, show
 from sgg.evaluation.results import Results
 from sgg.files.atomic import to_json
 
@@ -19,11 +19,11 @@ def _cell(value: Any, digits: int) -> str:
         return "-"
     if isinstance(value, float):
         return f"{value:,.{digits}f}"
-    return f"{value:,}" if isinstance(value, int) else "".join(c if c.isprintable() else " " for c in str(value))
+    return f"{value:,}" if isinstance(value, int) else " ".join(str(value).splitlines())
 
 
 def show_table(frame: pd.DataFrame, caption: str, digits: int = 2) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Terminal()
     if not console.is_terminal:
         console.width = 400  # a pipe or a log has no edge to fold at
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
@@ -52,7 +52,7 @@ def show_results(results: Results, caption: str, as_json: bool, path: str | None
     shown = by_predicate[["predicate", "group", "support", *(f"R@{k}" for k in results.ks)]].head(_PREDICATES_SHOWN)
     show_table(shown, f"Recall of the {len(shown)} most frequent of {len(by_predicate)} predicates; {caption}")
     show_table(pd.DataFrame({"percent": list(names), **recalls}), caption)
-    print(", ".join(f"{key}: {_cell(value, 2)}" for key, value in metrics.items() if key not in results.recalls))
-    print(f"Zero-shot: {results.zero_shot_source}")
+    show(", ".join(f"{key}: {_cell(value, 2)}" for key, value in metrics.items() if key not in results.recalls))
+    show(f"Zero-shot: {results.zero_shot_source}")
     if path:
-        print(f"Wrote {path}, and beside it the recall of every predicate (.csv)")
+        show(f"Wrote {path}, and beside it the recall of every predicate (.csv)")

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
+from sgg.evaluation.open_images import listed_triples
 from sgg.evaluation.ranking import Prediction, Ranking, Triples, top_triples
 from sgg.files.ownership import claim
+from sgg.settings.sections import Protocol
 from sgg.structures.records import Record, holds_own_predictions, shortest, to_record
 from sgg.structures.scenes import Scene, Vocabulary
 
@@ -21,16 +24,29 @@ def check_replaceable(path: Path, sources: Iterable[Path]) -> None:
 
 
 def prediction_record(
-    prediction: Prediction, vocabulary: Vocabulary, name: str, size: np.ndarray, k: int, split: str | None = None
+    prediction: Prediction,
+    vocabulary: Vocabulary,
+    name: str,
+    size: np.ndarray,
+    k: int,
+    split: str | None = None,
+    protocol: Protocol = "vg",
 ) -> Record:
-    """All that scoring up to `k` needs: each pair's best predicate, and the unconstrained top `k`."""
-    best = top_triples(prediction, vocabulary.predicates, max(len(prediction.pairs), 1))
-    top = Ranking(prediction, vocabulary.predicates, k).unconstrained()
-    both = Triples(*map(np.concatenate, zip(best, top, strict=True)))
+    """All that scoring up to `k` needs: each pair's best predicate, the unconstrained top `k`, and Open Images' list."""
+    lists = [top_triples(prediction, vocabulary.predicates, max(len(prediction.pairs), 1))]
+    lists += [Ranking(prediction, vocabulary.predicates, k).unconstrained()]
+    lists += [listed_triples(prediction, vocabulary.predicates)] if protocol == "open-images" else []
+    both = Triples(*map(np.concatenate, zip(*lists, strict=True)))
     shape = len(prediction.boxes), len(prediction.boxes), len(vocabulary.predicates)
     _, rows = np.unique(np.ravel_multi_index((*both.pairs.T, both.predicates), shape), return_index=True)
     rows = rows[np.argsort(-both.scores[rows], kind="stable")]
     return graph_record(prediction, Triples(*(column[rows] for column in both)), vocabulary, name, size, split)
+
+
+def with_probabilities(record: Record, prediction: Prediction, vocabulary: Vocabulary) -> Record:
+    """With a row for each pair, and in it a column for each predicate, the background first."""
+    table = {"predicates": vocabulary.predicates, "pairs": prediction.pairs.tolist()}
+    return cast(Record, {**record, **table, "probabilities": shortest(prediction.probabilities)})
 
 
 def graph_record(

@@ -15,6 +15,7 @@ from sgg.evaluation.keys import KS
 from sgg.evaluation.ranking import UNLISTED, Prediction
 from sgg.evaluation.results import Results
 from sgg.evaluation.zero_shot import lists_ids
+from sgg.settings.sections import Protocol
 from sgg.structures.box_check import check_boxes
 from sgg.structures.boxes import clip, iou
 from sgg.structures.records import Record, read_records
@@ -32,6 +33,7 @@ def score(
     task: Task | str,
     ks: Sequence[int] = KS,
     zero_shot: str | Path | None = None,
+    protocol: Protocol = "vg",
 ) -> Results:
     """Score the split that the predictions cover, a line at a time."""
     truth, predictions, listed = Path(truth), Path(predictions), Path(zero_shot) if zero_shot else None
@@ -42,7 +44,7 @@ def score(
     scenes = load_scenes(truth, numbered=listed is not None and lists_ids(listed))
     catalogue = _Catalogue(scenes, truth)
     split = catalogue.split_of(*first)
-    evaluator = Evaluator(scenes, split, task, ks=ks, zero_shot=listed)
+    evaluator = Evaluator(scenes, split, task, protocol, ks, zero_shot=listed)
     unpredicted = set(scenes.images(split).tolist())
     unknown: set[str] = set()
     checks = _FileChecks(predictions)

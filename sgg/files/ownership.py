@@ -5,6 +5,7 @@ claims its outputs before it starts work, and writes them through `replacing` or
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -30,3 +31,10 @@ def users_files(folder: Path, names: Collection[str]) -> list[Path]:
     """Within a folder that sgg wrote, the files that match none of its `names`, such as metrics/*.json."""
     files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_symlink() or not path.is_dir())
     return [file for file in files if not any(fnmatchcase(file.as_posix(), name) for name in names)]
+
+
+def begins_with(path: Path, start: str) -> bool:
+    """For a table that is known by its first columns."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(start)) == start.encode()
+    return False

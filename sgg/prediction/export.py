@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from sgg.console import quiet
 from sgg.errors import UserError, first_line
 from sgg.files.atomic import replacing
+from sgg.files.ownership import claim
 from sgg.pipeline.features.pooling import SummedAreas
 from sgg.prediction.predictor import Predictor
 from sgg.runtime.devices import use_fast_paths
@@ -21,7 +22,7 @@ from sgg.settings.sections import network_kind
 from sgg.trainer.data.batch import Batch
 from sgg.trainer.interface.graph import Layout
 
-_TRIALS = ((200, 300, 5), (310, 170, 8), (120, 120, 2))
+_TRIALS = ((200, 300, 5), (310, 170, 13), (120, 120, 2))
 """Height, width and boxes. The graph is traced on the first, and must agree on the others."""
 _TOLERANCE = 0.02
 _PRODUCER = "sgg"
@@ -107,7 +108,7 @@ def export(predictor: Predictor | str | Path, out: str | Path) -> Path:
         raise UserError(f"{run.folder} has no backbone to export; train it with one, as extract.backbone=hf:NAME")
     if predictor.system.device.type != "cpu":
         raise UserError('export takes a Predictor with device="cpu"')
-    _check_replaceable(out)
+    claim(out, _is_exported, "choose another --out")
     graph = SceneGraph(predictor).eval()
     use_fast_paths(graph, False)
     first, *others = (_trial(*trial, len(vocabulary.classes)) for trial in _TRIALS)
@@ -144,13 +145,11 @@ def _traced(graph: SceneGraph, inputs: dict[str, np.ndarray]) -> Any:
     return model
 
 
-def _check_replaceable(out: Path) -> None:
+def _is_exported(path: Path) -> bool:
     import onnx
     from google.protobuf.message import DecodeError
 
     try:
-        ours = not out.exists() or onnx.load_from_string(out.read_bytes()).producer_name == _PRODUCER
+        return onnx.load_from_string(path.read_bytes()).producer_name == _PRODUCER
     except DecodeError:
-        ours = False
-    if not ours:
-        raise UserError(f"{out} exists, and sgg did not export it; choose another --out")
+        return False

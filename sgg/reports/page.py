@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL.Image import Image
+
+from sgg.drawing.fonts import chart_fonts
 
 FIGURES = "figures"
 GAIN, LOSS = "#2a7f62", "#c0504d"
@@ -27,9 +29,9 @@ class Picture(NamedTuple):
 
 
 @contextmanager
-def chart_style() -> Iterator[None]:
+def chart_style(names: Iterable[str]) -> Iterator[None]:
     """Charts must be made and saved within it. Names stay text, and a PDF has fonts that publishers accept."""
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(_STYLE), chart_fonts(names):
         yield
 
 

@@ -68,7 +68,10 @@ def write_summary(priors: Priors, folder: Path) -> None:
         "cluster_purity": round(100 * float(np.mean(priors.clusters == priors.sample[:, 3])), 2),
     }
     write_json(folder / "summary.json", metrics)
-    _plot_long_tail(table, folder / "long_tail.png")
+    from sgg.drawing.fonts import chart_fonts
+
+    with chart_fonts(table["predicate"]):
+        _plot_long_tail(table, folder / "long_tail.png")
 
 
 def _plot_long_tail(table: pd.DataFrame, path: Path) -> None:

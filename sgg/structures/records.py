@@ -136,7 +136,8 @@ _TEXT, _NUMBER = rb'"(?:[^"\\]|\\.)*+"', rb"[-+.e\d]++"
 _PREDICTED = re.compile(
     rb'{"image":%(text)b,(?:"split":"\w+",)?"width":\d+,"height":\d+,'
     rb'"objects":\[(?:{"label":%(text)b,"box":\[(?:%(number)b,?){4}\],"score":%(number)b},?)*+\],'
-    rb'"relations":\[(?:{"subject":\d+,"predicate":%(text)b,"object":\d+,"score":%(number)b},?)*+\]}\n'
+    rb'"relations":\[(?:{"subject":\d+,"predicate":%(text)b,"object":\d+,"score":%(number)b},?)*+\]'
+    rb'(?:,"predicates":\[(?:%(text)b,?)*+\],"pairs":[][,\d]++"probabilities":[][,.e\d+-]++)?}\n'
     % {b"text": _TEXT, b"number": _NUMBER}
 )
 

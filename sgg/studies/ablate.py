@@ -22,7 +22,7 @@ from sgg.studies.findings import Findings, Model, Scored
 from sgg.studies.heat_maps import has_heat_maps
 from sgg.studies.lookup import find_study
 from sgg.studies.plan import Plan, make_plan
-from sgg.studies.report import Outcome, kept_code, write_report
+from sgg.studies.report import Outcome, claim_report, kept_code, write_report
 from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.restore import as_kept
 from sgg.trainer.runs.folder import PLANNED, REMEMBERED, Run
@@ -46,6 +46,7 @@ def ablate(
     name, found = find_study(workspace, study, grid, seeds, protocol, folds, as_it_ran=split == "test")
     if split == "test" and found.folds > 1:
         raise UserError(f"{name} is cross-validated, and its models have no test split; run it with --folds 1 first")
+    claim_report(workspace.folder / "reports" / name)
     plan = make_plan(_with_code_as_it_ran(workspace, name) if split == "test" else workspace, name, found)
     cells = plan.cells if split != "test" else [cell for cell in plan.cells if Run.exists(cell.folder)]
     if not cells:

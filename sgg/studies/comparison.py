@@ -13,7 +13,7 @@ from sgg.structures.scenes import Split
 from sgg.studies.findings import Findings, Model, Scored
 from sgg.studies.lookup import check_name
 from sgg.studies.plan import check_metrics, count_flops
-from sgg.studies.report import Outcome, write_report
+from sgg.studies.report import Outcome, claim_report, write_report
 from sgg.studies.study import Row, Study
 from sgg.trainer.evaluate import open_run
 from sgg.trainer.runs.folder import REMEMBERED, Run, run_folder
@@ -33,6 +33,7 @@ def compare(
     check_name(name)
     if (folder := workspace.folder / "reports" / name).joinpath(REMEMBERED).exists():
         raise UserError(f"{folder} is a study's; choose another --name")
+    claim_report(folder)
     groups = _by_method({own: Run.open(run_folder(workspace, own)) for own in runs})
     if len(groups) < 2:
         raise UserError("name at least two runs that differ in more than their seed")
@@ -63,11 +64,7 @@ def _by_method(runs: dict[str, Run]) -> dict[str, list[str]]:
     rows: dict[str, list[str]] = {}
     for members in (list(own.values()) for own in methods.values()):
         names = [runs[member].folder.name for member in members]
-        shared = names[0].rstrip("-_.=0123456789")
-        taken = (
-            not shared
-            or shared in rows
-            or any(run.folder.name == shared for own, run in runs.items() if own not in members)
-        )
-        rows[", ".join(names) if taken else shared] = members
+        stem, others = names[0].rstrip("-_.=0123456789"), {run.folder.name for run in runs.values()} - set(names)
+        common = len(names) > 1 and stem and all(own.startswith(stem) for own in names)
+        rows[stem if common and stem not in {*rows, *others} else ", ".join(names)] = members
     return rows

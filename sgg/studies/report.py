@@ -1,6 +1,8 @@
 """A table's files: one self-contained page, its charts as PDF, and its numbers as CSV, Markdown and LaTeX."""
 
-import shutil
+import os
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import orjson
 import pandas as pd
 
 from sgg.files.atomic import replacing, write_json
+from sgg.files.ownership import begins_with, claim, claim_folder
 from sgg.files.tables import as_text, write_csv
 from sgg.reports.markup import to_markdown
 from sgg.reports.page import FIGURES, Picture, chart, chart_style, drawing, render
@@ -19,11 +22,23 @@ from sgg.studies.heat_maps import heat_maps
 from sgg.studies.paper_tables import intervals_table, results_table
 from sgg.studies.study import describe
 from sgg.trainer.engine.examples import draw_examples, example_images, most_different
+from sgg.trainer.runs.folder import PLANNED, REMEMBERED
 
 _EXAMPLES = 3
 _RAREST = 10
 _UNFINISHED = "unfinished"
 _CODE = "code/sources.json"
+_FIGURES = tuple(f"{FIGURES}/{stem}.pdf" for stem in ("recall-*", "gain-[0-9]*", "curves-*", "attention"))
+_TABLES = (
+    "results.csv",
+    "differences.csv",
+    "cells.csv",
+    "predicates.csv",
+    "results.md",
+    "results.tex",
+    "intervals.tex",
+)
+_FILES = ("index.html", REMEMBERED, PLANNED, "code/**/*", *_TABLES, *_FIGURES)
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,15 @@ class Outcome:
     verdict: str
     report: Path
     failures: list[str]
+
+
+def claim_report(folder: Path) -> None:
+    def wrote(_: Path) -> bool:
+        return begins_with(folder / "cells.csv", "row,seed,tau,") or begins_with(folder / PLANNED, "[\n")
+
+    names = [name for name in _FILES if name != REMEMBERED]
+    claim_folder(folder, names, wrote, "move it, or choose another name")
+    claim(folder / REMEMBERED, lambda path: b"\npredicate_metrics:" in path.read_bytes(), "move it")
 
 
 def write_report(findings: Findings, final: bool = True) -> Outcome:
@@ -66,10 +90,9 @@ def write_report(findings: Findings, final: bool = True) -> Outcome:
 
 
 def _page(findings: Findings, folder: Path, final: bool) -> str:
-    for stale in (folder / FIGURES).glob("*.pdf"):
-        stale.unlink()
-    pdfs = folder if final else None
-    with chart_style():
+    _remove(folder, _FIGURES)
+    pdfs, predicates = folder if final else None, [name for own in findings.by_predicate.values() for name in own.index]
+    with chart_style([*findings.models, *predicates]):
         gains = enumerate(findings.comparisons, 1)
         pictures = {
             "trade_offs": [chart(own, f"recall {task}", pdfs) for task, own in charts.trade_offs(findings)],
@@ -100,8 +123,16 @@ def _destination(findings: Findings) -> Path:
         )
         if now.sum() < before.sum() or (now < before.reindex(now.index)).any():
             return folder / _UNFINISHED
-    shutil.rmtree(folder / _UNFINISHED, ignore_errors=True)
+    _remove(folder / _UNFINISHED, _FILES)
     return folder
+
+
+def _remove(folder: Path, names: Sequence[str]) -> None:
+    """These files, and the folders that they leave empty."""
+    for path in [path for name in names for path in folder.glob(name) if path.is_file()]:
+        path.unlink()
+        with suppress(OSError):
+            os.removedirs(path.parent)
 
 
 def _rarest(findings: Findings) -> pd.DataFrame:
@@ -144,5 +175,6 @@ def _heat_maps(findings: Findings, folder: Path) -> list[Picture]:
         if findings.models[own.row].has_heat_maps:
             images = example_images((loaded := own.load()).prepared, findings.split, _EXAMPLES + 1)
             if len(images):
-                return [chart(heat_maps(loaded, images), "attention", folder)._replace(caption=f"{own.row}. ")]
+                with chart_style(loaded.prepared.scenes.vocabulary.classes):
+                    return [chart(heat_maps(loaded, images), "attention", folder)._replace(caption=f"{own.row}. ")]
     return []

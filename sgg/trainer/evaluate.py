@@ -86,15 +86,19 @@ def evaluate(
     predictions: str | Path | None = None,
     code: Collection[str | type] = (),
     draw: int = 0,
+    probabilities: bool = False,
 ) -> Evaluation:
     """`code` has the user's classes, or their names, that the run may use besides those of the workspace's settings.
 
-    `draw` images are drawn beside their annotations, into the run's `drawings/`.
+    `draw` images are drawn beside their annotations, into the run's `drawings/`. `probabilities` adds those of
+    every pair to `predictions`.
     """
+    if probabilities and not predictions:
+        raise UserError("--probabilities adds to the file of --predictions; name that too")
     if predictions:
         check_replaceable(Path(predictions), Origin(workspace).files())
     loaded = open_run(workspace, name, code)
-    results = loaded.score(split, protocol, Path(predictions) if predictions else None)
+    results = loaded.score(split, protocol, Path(predictions) if predictions else None, probabilities)
     stem = "-".join([split, *([] if protocol == "vg" else [protocol]), *_variant(loaded)])
     with loaded.run.writing_metrics() as folder:
         results.save(folder / f"{stem}.npz")

@@ -101,7 +101,7 @@ def test_the_exported_graph_agrees_with_the_predictor_at_any_size(workspace, tmp
             cell = own["subject"], own["object"], names["predicates"].index(own["predicate"])
             assert found[cell] == pytest.approx(own["score"], abs=0.01)
     (tmp_path / "mine.onnx").write_text("my own")
-    with pytest.raises(sgg.UserError, match="did not export it"):
+    with pytest.raises(sgg.UserError, match="did not write"):
         sgg.export(model, tmp_path / "mine.onnx")
 
 

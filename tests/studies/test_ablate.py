@@ -4,16 +4,13 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 import yaml
-from PIL import Image
 
 import sgg
-from benchmarks.generated import SIZE, write_cache
-from sgg.datasets.prepared import load_prepared
+from benchmarks.generated import write_cache
 from sgg.errors import UserError
 from sgg.runtime.cluster import workers_that_fit
 from sgg.studies import cells
 from sgg.studies.ablate import estimate
-from sgg.studies.report import to_latex, to_markdown
 from tests.commands import shell
 from tests.small import SHAPE
 
@@ -114,45 +111,6 @@ def test_an_interrupted_study_has_a_report_of_its_finished_seeds(small, monkeypa
     with pytest.raises(KeyboardInterrupt):
         sgg.ablate(small, "heads", {"train.head": ["product", "freq"]})
     assert pd.read_csv(small.folder / "reports" / "heads" / "results.csv")["seeds"].tolist() == [1, 1]
-
-
-def test_names_stay_text_in_markdown_and_latex():
-    table = pd.DataFrame({"Row": ["[a](b) <i> x|y\nz", r"\input{f} 5% $_"]})
-    assert r"| \[a\](b) \<i\> x\|y z |" in to_markdown(table, "")
-    assert r"\textbackslash{}input\{f\} 5\% \$\_ \\" in to_latex(table, "")
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on PATH")
-def test_the_report_shows_every_part_in_a_browser_and_loads_and_runs_nothing(small):
-    from playwright.sync_api import sync_playwright
-
-    (photos := load_prepared(small).image_folder).mkdir(exist_ok=True)
-    for image in range(24, 32):
-        Image.new("RGB", SIZE, "teal").save(photos / f"{image}.jpg")
-    write_cache(small.override({"extract.grid": 7}), SHAPE.model_copy(update={"grid": 7}))
-    variants = [{"name": "plain"}, {"name": HOSTILE, "set": {"train.modules": ["lam"]}}]
-    report = sgg.ablate(small, write_study(small, base={"extract.grid": 7}, variants=variants, seeds=2)).report
-    assert pd.read_csv(report.with_name("results.csv"))["row"][1] == f"'{HOSTILE}"
-
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
-        page, requests = browser.new_page(), []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(report.as_uri())
-        assert page.title() == "mine" and requests == [report.as_uri()]
-        assert page.locator("#results tbody th").nth(1).inner_text().startswith(HOSTILE)
-        assert page.locator("h2").all_inner_texts() == [
-            "Recall against mean recall",
-            "Gain for each predicate",
-            "The rarest predicates",
-            "Training curves",
-            "Examples",
-            "Language attention",
-        ]
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
-        assert page.evaluate("document.documentElement.scrollWidth <= window.innerWidth")
-        browser.close()
 
 
 def test_a_built_in_study_is_scored_on_test_as_it_ran(small, trained):

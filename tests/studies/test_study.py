@@ -11,7 +11,7 @@ NO_PHOTOS = {"extract.detector": None, "extract.boxes": ["annotated"]}
 
 
 def rows(**values):
-    return {row.name: row.baseline for row in validate(Study, values, "study").rows()}
+    return {row.name: next(iter(row.baselines), row.name) for row in validate(Study, values, "study").rows()}
 
 
 def test_a_grid_is_compared_with_its_first_row_of_the_same_task():
@@ -64,7 +64,7 @@ def test_a_built_in_study_can_run_with_equal_sampler_steps_and_selection(small, 
     trains = [(cell.job.schedule.steps, cell.job.spec.train) for cell in plan.cells]
     assert len({(steps, str(train.model_dump(include=fixed))) for steps, train in trains}) == 1
     assert len({(own.head, own.background) for _, own in trains}) == len({own.head for _, own in trains})
-    assert any(row.baseline != row.name for row in plan.rows)
+    assert any(row.baselines for row in plan.rows)
 
 
 def test_a_built_in_study_names_its_rows_for_what_the_workspace_lets_them_run(small):

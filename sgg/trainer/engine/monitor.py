@@ -6,7 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from sgg.files.ownership import begins_with, claim
 from sgg.files.tables import write_csv
+from sgg.trainer.runs.folder import CURVES_HEADER
 
 _SUFFIX = ".sgg"
 
@@ -19,6 +21,7 @@ class Monitor:
         from torch.utils.tensorboard import SummaryWriter
 
         self._path = folder / "curves.csv"
+        claim(self._path, lambda path: begins_with(path, CURVES_HEADER), "move that, or choose another --name")
         if not curves:
             for stale in (self._path, *folder.glob(f"events.out.tfevents.*{_SUFFIX}")):
                 stale.unlink(missing_ok=True)
@@ -26,7 +29,7 @@ class Monitor:
             str(folder), purge_step=curves[-1]["step"] + 1 if curves else 0, filename_suffix=_SUFFIX
         )
         if not (ignored := folder / ".gitignore").exists():
-            ignored.write_text("*\n")
+            ignored.write_text(f"/.gitignore\n/curves.csv\n/*{_SUFFIX}\n")
 
     def step(self, step: int, values: Mapping[str, Any], group: str = "step") -> None:
         for name, value in values.items():

@@ -13,7 +13,7 @@ from sgg.console import say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.evaluation.evaluator import Evaluator
-from sgg.evaluation.export import prediction_record
+from sgg.evaluation.export import prediction_record, with_probabilities
 from sgg.evaluation.ranking import Prediction
 from sgg.evaluation.results import Results
 from sgg.files.fingerprints import file_digest
@@ -119,7 +119,9 @@ class LoadedRun:
             scenes, split, task, protocol, ks or settings.ks, () if only else settings.top_n, zero_shot, only
         )
 
-    def score(self, split: Split, protocol: Protocol = "vg", predictions: Path | None = None) -> Results:
+    def score(
+        self, split: Split, protocol: Protocol = "vg", predictions: Path | None = None, probabilities: bool = False
+    ) -> Results:
         scenes, settings = self.prepared.scenes, self.workspace.settings.eval
         images, evaluator = scenes.images(split), self.evaluator(split, protocol)
 
@@ -127,9 +129,9 @@ class LoadedRun:
             for image, prediction in self.predict(images if predictions else self.loader.by_size(images)):
                 evaluator.add(image, prediction)
                 if predictions:
-                    yield prediction_record(
-                        prediction, scenes.vocabulary, scenes[image].name, scenes.sizes[image], max(settings.ks), split
-                    )
+                    about = scenes.vocabulary, scenes[image].name, scenes.sizes[image]
+                    record = prediction_record(prediction, *about, max(settings.ks), split, protocol)
+                    yield with_probabilities(record, prediction, scenes.vocabulary) if probabilities else record
 
         if predictions:
             write_records(predictions, records())

@@ -1,7 +1,6 @@
 """The run folder: all that evaluating or predicting needs, with no path of the machine that trained it."""
 
 import re
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from sgg.runtime.user_code import Source, SourceRecord
 from sgg.settings.sections import BACKBONE_KINDS, DETECTOR_KINDS, ExtractSettings, TrainSettings
 from sgg.stats.priors import FILE as PRIORS
 from sgg.stats.priors import Priors
+from sgg.structures.scenes import SPLITS
 from sgg.trainer.runs.migrations import migrate_info, migrate_weights
 from sgg.workspace import FOLDER_NAME, Workspace, resolve
 
@@ -37,8 +37,39 @@ CHECKPOINTS = ".checkpoints"
 REMEMBERED, PLANNED = "study.yaml", "cells.json"
 """In a study's folder: the study as it last ran, and the cells of its plan."""
 ANALYSIS = "analysis"
+ANALYSIS_FILES = (
+    "index.html",
+    *(
+        f"{stem}.csv"
+        for stem in (
+            "causes",
+            "other_causes",
+            "differences",
+            "breakdown",
+            "predicates",
+            "confusions",
+            "calibration",
+            "images",
+            "triples",
+        )
+    ),
+    *(f"figures/{stem}.pdf" for stem in ("breakdown", "predicates", "confusion", "calibration")),
+)
+CURVES_HEADER = "epoch,step,seconds"
 
 _WEIGHTS, _STATISTICS = "weights.safetensors", "statistics.npz"
+TRAINED_FILES = (
+    *(f"model/{name}" for name in ("run.json", "vocabulary.json", PRIORS, _WEIGHTS, _STATISTICS, "code/*")),
+    "curves.csv",
+    "losses.csv",
+)
+RUN_FILES = (
+    *TRAINED_FILES,
+    *(f"metrics/{split}{more}.{kind}" for split in SPLITS for more in ("", "-*") for kind in ("json", "csv", "npz")),
+    *(f"drawings/{split}*/[0-9]*-*.png" for split in SPLITS),
+    *(f"{ANALYSIS}/{name}" for name in ANALYSIS_FILES),
+)
+"""Whatever else lies in a run's folder is the user's."""
 _DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS
 _RESTORE = "restore it, or train again"
 
@@ -194,7 +225,8 @@ class Run:
         for path in (self.folder / "metrics").glob("[!.]*.npz"):
             with suppress(UserError):
                 if Results.load(path).weights not in (self.info.weights, *[None] * (self.info.format == 1)):
-                    shutil.rmtree(self.folder / "drawings" / path.stem, ignore_errors=True)
+                    for drawing in (self.folder / "drawings" / path.stem).glob("[0-9]*-*.png"):
+                        drawing.unlink()
                     for suffix in (".json", ".csv", ".npz"):
                         path.with_suffix(suffix).unlink(missing_ok=True)
 

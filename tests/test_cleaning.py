@@ -1,0 +1,49 @@
+import shutil
+
+import pytest
+
+import sgg
+from benchmarks.generated import write_cache
+from sgg.trainer.runs.folder import Run
+from tests.small import SHAPE
+
+
+def other_store(workspace, grid):
+    return write_cache(workspace.override({"extract.grid": grid}), SHAPE.model_copy(update={"grid": grid})).location
+
+
+def states(table):
+    return dict(table[["name", "state"]].values)
+
+
+def test_only_what_nothing_refers_to_is_listed_and_only_delete_removes_it(small):
+    unused, of_a_run, of_a_study = (other_store(small, grid) for grid in (1, 3, 4))
+    sgg.compute_stats(on_three := small.override({"extract.grid": 3}))
+    sgg.train(on_three, "three"), sgg.compute_stats(small)
+    sgg.ablate(small, "gone", {"train.head": ["product"]}, seeds=1)
+    [orphan] = filter(Run.exists, (small.folder / "runs" / "cells").iterdir())
+    shutil.rmtree(small.folder / "reports" / "gone")
+    table = sgg.ablate(small, "kept", {"extract.grid": [4], "train.debias": [["cogtree"]]}, seeds=1).table
+
+    assert states(sgg.clean(small)) == {unused.name: "unused", orphan.name: "unused"} and unused.local.exists()
+    with pytest.raises(sgg.UserError, match="is in use"):
+        sgg.clean(small, [of_a_run.name, unused.name], delete=True)
+    assert set(sgg.clean(small, delete=True)["state"]) == {"deleted"} and sgg.clean(small).empty
+    assert not unused.local.exists() and not orphan.exists() and of_a_study.local.exists()
+    assert sgg.ablate(small, "kept").table.equals(table) and sgg.evaluate(small, "three").metrics["R@50"] is not None
+
+
+def test_a_store_that_another_workspace_may_use_goes_only_by_name(small):
+    guest = sgg.Workspace.open(shutil.copytree(small.folder, small.folder.with_name("guest")))
+    guest = guest.override({"extract.cache": str(small.folder / "cache")})
+    ours, theirs = other_store(small, 1), other_store(guest, 3)
+    other_store(guest, 1)  # the same store, under the same index
+    for workspace in (small, guest.override({"extract.grid": 2})):
+        assert not set(sgg.clean(workspace, delete=True)["state"]) - {"kept: another workspace may use it"}
+    assert ours.local.exists() and theirs.local.exists()
+    assert states(sgg.clean(small, [theirs.name], delete=True)) == {theirs.name: "deleted"} and ours.local.exists()
+
+
+def test_the_store_of_an_unfinished_extraction_stays(small):
+    shutil.rmtree(small.folder / "cache" / "indexes")
+    assert sgg.clean(small, delete=True).empty
