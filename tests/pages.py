@@ -24,7 +24,7 @@ def add_photos(workspace):
 
 @contextmanager
 def opened(path):
-    """The page, which loads nothing else, shows every picture, links only to files that exist, and fits 1,400 pixels."""
+    """The page, which loads nothing else, shows every picture, has no dead link, and fits 1,400 pixels."""
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -35,9 +35,7 @@ def opened(path):
         page.goto(path.as_uri())
         assert requests == [path.as_uri()]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
-        assert page.evaluate(
-            "[document.documentElement, ...document.querySelectorAll('.scroll')].every(own => own.scrollWidth <= own.clientWidth)"
-        )
+        assert page.locator("html, .scroll").evaluate_all("all => all.every(own => own.scrollWidth <= own.clientWidth)")
         links = page.evaluate("[...document.links].map(own => decodeURI(own.getAttribute('href')))")
         assert links and all((path.parent / link).is_file() for link in links)
         yield page

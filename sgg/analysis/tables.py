@@ -9,14 +9,18 @@ from sgg.analysis.diagnosis import OUTCOMES, Outcome
 from sgg.evaluation.results import Results
 
 _HIT = OUTCOMES[Outcome.HIT]
+_PAIR = ["place", "subject_box", "object_box"]
 
 
 def causes(triples: pd.DataFrame, results: Results, k: int) -> pd.DataFrame:
-    """Each outcome's triples, and the recalls if all of them were hits."""
-    lines = []
+    """Each outcome's triples, and the recalls if they were hits, as far as each pair has one best predicate."""
+    lines, pairs = [], triples.groupby(_PAIR).ngroup().to_numpy()
+    free = ~np.isin(pairs, pairs[results.hits(k)])
     for outcome in (_HIT, *OUTCOMES[:-1]):
         own = (triples["outcome"] == outcome).to_numpy()
-        mended = replace(results, ranks=np.where(own, 0, results.ranks))
+        chosen = np.zeros(len(pairs), np.int64)
+        chosen[pairs[own & free]] = results.predicates[own & free]
+        mended = replace(results, ranks=np.where(own & (chosen[pairs] == results.predicates), 0, results.ranks))
         recalls = {f"{key} if mended": mended.metric(key) for key in (f"R@{k}", f"mR@{k}")}
         lines.append({"outcome": outcome, "triples": int(own.sum()), "percent": 100 * own.mean(), **recalls})
     return pd.DataFrame(lines)
@@ -46,9 +50,8 @@ def predicates(triples: pd.DataFrame, results: Results) -> pd.DataFrame:
 
 def confusions(triples: pd.DataFrame) -> pd.DataFrame:
     """Among the triples whose boxes and labels were found. `also annotated` counts pairs that have both predicates."""
-    pair = ["place", "subject_box", "object_box"]
-    annotated = pd.MultiIndex.from_frame(triples[[*pair, "predicate"]])
-    found = triples.assign(both=pd.MultiIndex.from_frame(triples[[*pair, "taken_for"]]).isin(annotated))
+    annotated = pd.MultiIndex.from_frame(triples[[*_PAIR, "predicate"]])
+    found = triples.assign(both=pd.MultiIndex.from_frame(triples[[*_PAIR, "taken_for"]]).isin(annotated))
     table = found.groupby(["predicate", "taken_for"], observed=True)["both"].agg(triples="size", both="sum")
     table["percent"] = 100 * table["triples"] / table.groupby("predicate", observed=True)["triples"].transform("sum")
     table = table.reset_index().astype({"predicate": str, "taken_for": str}).rename(columns={"both": "also annotated"})

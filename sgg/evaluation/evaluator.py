@@ -139,5 +139,5 @@ def _as_vrd_asks(prediction: Prediction, truth: Scene) -> Prediction:
     asked = prediction.with_pairs(prediction.rows_of(truth.relations))
     probabilities = asked.probabilities.astype(np.float64)
     probabilities[:, 0] = 0
-    totals = np.maximum(probabilities.sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
-    return asked._replace(probabilities=probabilities / totals)
+    totals = np.maximum(probabilities.clip(min=0).sum(axis=1, keepdims=True), np.finfo(np.float64).tiny)
+    return asked._replace(probabilities=np.divide(probabilities, totals, out=probabilities, where=probabilities > 0))

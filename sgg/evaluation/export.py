@@ -26,21 +26,29 @@ def check_replaceable(path: Path, sources: Iterable[Path]) -> None:
 def prediction_record(
     prediction: Prediction,
     vocabulary: Vocabulary,
-    name: str,
-    size: np.ndarray,
+    scene: Scene,
     k: int,
     split: str | None = None,
     protocol: Protocol = "vg",
 ) -> Record:
-    """All that scoring up to `k` needs: each pair's best predicate, the unconstrained top `k`, and Open Images' list."""
-    lists = [top_triples(prediction, vocabulary.predicates, max(len(prediction.pairs), 1))]
-    lists += [Ranking(prediction, vocabulary.predicates, k).unconstrained()]
-    lists += [listed_triples(prediction, vocabulary.predicates)] if protocol == "open-images" else []
+    """All that scoring up to `k` needs: each pair's best predicate, the unconstrained top `k`, a protocol's own."""
+    names = vocabulary.predicates
+    lists = [
+        top_triples(prediction, names, max(len(prediction.pairs), 1)),
+        Ranking(prediction, names, k).unconstrained(),
+    ]
+    if protocol == "open-images":
+        lists.append(listed_triples(prediction, names))
+    elif protocol == "vrd":
+        asked = prediction.with_pairs(prediction.rows_of(scene.relations))
+        lists.append(Ranking(asked, names, max(asked.probabilities.size, 1)).unconstrained())
     both = Triples(*map(np.concatenate, zip(*lists, strict=True)))
     shape = len(prediction.boxes), len(prediction.boxes), len(vocabulary.predicates)
     _, rows = np.unique(np.ravel_multi_index((*both.pairs.T, both.predicates), shape), return_index=True)
     rows = rows[np.argsort(-both.scores[rows], kind="stable")]
-    return graph_record(prediction, Triples(*(column[rows] for column in both)), vocabulary, name, size, split)
+    return graph_record(
+        prediction, Triples(*(column[rows] for column in both)), vocabulary, scene.name, scene.size, split
+    )
 
 
 def with_probabilities(record: Record, prediction: Prediction, vocabulary: Vocabulary) -> Record:

@@ -52,7 +52,7 @@ def chart(figure: Figure, name: str, folder: Path | None) -> Picture:
     if folder is None:
         return Picture(_url(file, "png"))
     (folder / FIGURES).mkdir(exist_ok=True)
-    stem = re.sub(r"[\W_]+", "-", name).strip("-").lower()
+    stem = re.sub(r"[^a-zA-Z0-9]+", "-", name).strip("-").lower()
     path = f"{FIGURES}/{stem:.60}.pdf"
     figure.set_layout_engine("none")  # it has been laid out
     figure.savefig(folder / path, metadata={"CreationDate": None})

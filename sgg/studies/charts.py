@@ -18,13 +18,18 @@ from sgg.studies.plan import TAUS
 _MARKERS = "osD^v"
 
 
+def _methods(findings: Findings) -> dict[str, str]:
+    return {row.name: row.method for row in findings.rows}
+
+
 def _style(findings: Findings, row: str) -> dict[str, Any]:
-    number = [own.name for own in findings.rows].index(row)
+    methods = _methods(findings)
+    number = list(dict.fromkeys(methods.values())).index(methods[row])
     return {"color": colormaps["tab10"](number % 10), "marker": _MARKERS[number // 10 % len(_MARKERS)]}
 
 
-def _legend(figure: Figure, handles: dict[str, Any], title: str | None = None) -> None:
-    names = [textwrap.fill(name, 36, max_lines=2) for name in handles]
+def _legend(figure: Figure, findings: Findings, handles: dict[str, Any], title: str | None = None) -> None:
+    names = [textwrap.fill(_methods(findings)[row], 36, max_lines=2) for row in handles]
     figure.legend(handles.values(), names, loc="outside right upper", frameon=False, fontsize=8, title=title)
 
 
@@ -50,7 +55,7 @@ def trade_offs(findings: Findings) -> Iterator[tuple[str, Figure]]:
                     f"τ = {TAUS[-1]:g}", (curve[0][-1], curve[1][-1]), (4, 4), textcoords="offset points", fontsize=8
                 )
         axes.set(xlabel=f"{recall} (%)", ylabel=f"{mean_recall} (%)", title=Task(task).heading)
-        _legend(figure, dict(zip(rows, handles, strict=True)))
+        _legend(figure, findings, dict(zip(rows, handles, strict=True)))
         yield task, figure
 
 
@@ -95,5 +100,5 @@ def training_curves(findings: Findings) -> Iterator[tuple[str, Figure]]:
                 )
                 axes.set(xlabel="epoch", title=f"{'training' if column == 'loss' else 'validation'} {column}")
                 axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-        _legend(figure, handles, Task(task).heading)
+        _legend(figure, findings, handles, Task(task).heading)
         yield task, figure

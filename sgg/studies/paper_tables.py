@@ -1,7 +1,9 @@
 """A study's results and intervals as LaTeX tables for a two-column page: a line for each method, tasks over metrics."""
 
+import re
+import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 
 import pandas as pd
 
@@ -14,7 +16,11 @@ Column = tuple[str, str]
 Cells = dict[tuple[str, ...], dict[Column, str]]
 """By the names that start a line, which are LaTeX as the cells are."""
 
-_MOST_LINES, _LONG_NAME = 32, 26
+_MOST_LINES, _LONG_NAME = 44, 32
+_PAGE, _COLUMN, _RESULT, _INTERVAL = 496, 237, 43, 82
+"""Widths in points: of the text of a two-column paper, of one column, and of a cell of each kind."""
+_LEAST_SCALE = 0.8
+_FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 _MARKS = {"better": r"^{\uparrow}", "worse": r"^{\downarrow}"}
 _MARKED = r"$\uparrow$ and $\downarrow$ mark differences whose 95\% interval leaves out zero"
 
@@ -26,8 +32,9 @@ def _names(findings: Findings) -> dict[str, str]:
     for row in findings.rows:
         text = row.name if (row.method, tasks[row.name]) in taken else row.method
         taken.add((text, tasks[row.name]))
-        long = rf"\parbox[t]{{13em}}{{\raggedright {latex(text)}\strut}}"
-        names[row.name] = own_latex.get(text) or (long if len(text) > _LONG_NAME else latex(text))
+        lines = r"\\".join(map(latex, textwrap.wrap(text, _LONG_NAME)))
+        folded = rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{lines}\end{{tabular}}" if len(text) > _LONG_NAME else lines
+        names[row.name] = own_latex.get(text) or folded
     return names
 
 
@@ -64,7 +71,7 @@ def results_table(findings: Findings) -> str:
             12,
             3,
         )
-    return _floats(["Method"], cells, caption, 12, 3)
+    return _floats(["Method"], cells, caption, _RESULT)
 
 
 def intervals_table(findings: Findings) -> str:
@@ -81,28 +88,45 @@ def intervals_table(findings: Findings) -> str:
         line = names[values["row"]], names[values["baseline"]]
         cells.setdefault(line, {})[values["task"], values["metric"]] = text
     caption = f"{latex(findings.caption)} Differences in points, with intervals. {_MARKED}{findings.caveat}."
-    return _floats(["Method", "Baseline"], cells, caption, 4, 1)
+    return _floats(["Method", "Baseline"], cells, caption, _INTERVAL)
 
 
-def _floats(headings: list[str], cells: Cells, caption: str, most_columns: int, most_in_a_column: int) -> str:
-    """As many as the page needs. One with few enough metrics and short names takes a single column of it."""
+def _floats(headings: list[str], cells: Cells, caption: str, cell_width: float) -> str:
+    """One, unless a page cannot hold it. Tasks that do not fit side by side go one under another."""
     columns = list(dict.fromkeys(column for own in cells.values() for column in own))
-    narrow = len(columns) + len(headings) - 1 <= most_in_a_column and not any("parbox" in "".join(own) for own in cells)
-    floats, kind = [LATEX_PREAMBLE], "table" if narrow else "table*"
-    for block in _blocks(columns, most_columns):
+    if not columns:
+        return "% No row has a baseline with results.\n"
+    names_width = sum(
+        max(map(_width, [heading, *own])) for heading, own in zip(headings, zip(*cells, strict=True), strict=True)
+    )
+    floats: list[list[str]] = [[]]
+    room = _MOST_LINES
+    for block in _blocks(columns, max(1, int((_PAGE / _LEAST_SCALE - names_width) // cell_width))):
         lines = [
             [*names, *(own.get(column, "") for column in block)] for names, own in cells.items() if own.keys() & block
         ]
-        for start in range(0, len(lines), _MOST_LINES):
-            floats += [
-                rf"\begin{{{kind}}}",
-                r"\centering\small\setlength{\tabcolsep}{4pt}",
-                rf"\caption{{{caption if len(floats) == 1 else 'Continued from the table before.'}}}",
-                r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-                *_tabular(headings, block, lines[start : start + _MOST_LINES]),
-                rf"\end{{{kind}}}",
-            ]
-    return "\n".join([*floats, ""])
+        for _, page in groupby(
+            zip(accumulate(map(_height, lines)), lines, strict=True), lambda own: own[0] // _MOST_LINES
+        ):
+            own = [line for _, line in page]
+            if (height := sum(map(_height, own)) + 4) > room and floats[-1]:
+                floats, room = [*floats, []], _MOST_LINES
+            floats[-1] += [r"\par\medskip", _FITTED, *_tabular(headings, block, own)]
+            room -= height
+    kind, text = "table" if names_width + cell_width * len(columns) <= _COLUMN else "table*", [LATEX_PREAMBLE]
+    for number, body in enumerate(floats):
+        text += [rf"\begin{{{kind}}}", rf"\caption{{{'Continued from the table before.' if number else caption}}}"]
+        text += [r"\centering\small\setlength{\tabcolsep}{4pt}", *body, rf"\end{{{kind}}}"]
+    return "\n".join([*text, ""])
+
+
+def _width(name: str) -> float:
+    """Roughly, in points."""
+    return 8 + 4.6 * min(len(re.sub(r"\\[a-zA-Z]+|[{}]", "", name)), _LONG_NAME)
+
+
+def _height(line: list[str]) -> int:
+    return max(cell.count(r"\\") for cell in line) + 1
 
 
 def _blocks(columns: list[Column], most: int) -> Iterator[list[Column]]:

@@ -104,3 +104,10 @@ def test_the_page_and_its_tables_agree_with_eval_and_go_with_the_run(small):
     assert list(analysis.page.parent.rglob("*")) == [notes]
     with pytest.raises(sgg.UserError, match="differ in their task"):
         sgg.analyze(small, against="freq")
+
+
+def test_a_pair_is_mended_once_and_not_at_the_cost_of_its_hit():
+    scenes = make_scenes([("test", APART[:2], [1, 2], [[0, 1, own] for own in both]) for both in ((1, 3), (3, 4))])
+    triples, results, _ = diagnosed(scenes, dict.fromkeys((0, 1), planted("hit")), "sgdet", 1)
+    causes = tables.causes(triples, results, 1).set_index("outcome")
+    assert causes.loc[["hit", "wrong predicate"], ["triples", "R@1 if mended"]].values.tolist() == [[1, 25], [3, 50]]

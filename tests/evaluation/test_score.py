@@ -59,7 +59,7 @@ def test_written_predictions_score_as_their_tensors_do_in_any_order(task, seed, 
         prediction = random_prediction(rng, scene, task, ties)
         prediction = prediction._replace(boxes=prediction.boxes * (64 if task == "sgdet" else 1))
         evaluator.add(image, prediction)
-        records.append(prediction_record(prediction, VOCABULARY, scene.name, scene.size, 7))
+        records.append(prediction_record(prediction, VOCABULARY, scene, 7))
         rng.shuffle(records[-1]["relations"])
     with tempfile.TemporaryDirectory() as folder:
         truth, predictions = Path(folder, "truth.jsonl"), Path(folder, "predictions.jsonl")

@@ -29,7 +29,7 @@ def test_names_stay_text_in_markdown():
 def test_any_text_compiles_and_stays_text(tmp_path):
     words = [
         r"\input{f} 5% $_ #~^",
-        "μ ≥ 0.3 × Δ",
+        "μ ≥ 0.3 ± Δ",
         "Café ą «ð» „so“",
         "杯子",
         "стол",
@@ -52,16 +52,22 @@ def test_the_tables_have_tasks_over_metrics_and_fit_a_two_column_page(small):
     outcome = study(small, variants=variants, grid={"train.task": ["predcls", "sgcls", "sgdet"]}, metrics=METRICS)
     source, folder = outcome.report.with_name("results.tex").read_text(), outcome.report.parent
     text = compiled(folder, "results", "intervals")
-    assert re.search(r"PredCls +SGCls\n", text) and "<script>" in text and source.count("\n" + r"\textsc{Ours} &") == 2
+    assert all(task in text for task in ("PredCls", "SGCls", "SGDet", "<script>")) and r"\textsc{Ours} &" in source
 
     first = [line.split(" & ") for line in source.splitlines() if line.endswith(r"\\") and "$" in line][:3]
     means = outcome.table.query("task == 'predcls'")["R@50"].round(1)
-    assert [r"\mathbf" in line[-11] for line in first] == (means == means.max()).tolist()
+    assert [r"\mathbf" in line[-5] for line in first] == (means == means.max()).tolist()
     marked = outcome.table.filter(like="verdict").isin(["better", "worse"]).sum().sum()
     assert len(re.findall(r"\^\{\\(up|down)arrow", source)) == marked
     assert len(outcome.differences) == 3 * 3 * len(METRICS)
     for low, high in outcome.differences[["low", "high"]].to_numpy():
         assert f"[{low:+.1f}, {high:+.1f}]" in (folder / "intervals.tex").read_text()
+
+    study(small, variants=variants[:2], grid={"train.task": ["predcls", "sgcls", "sgdet"]}, metrics=METRICS[1::3])
+    text = compiled(folder, "results")
+    assert re.search(r"PredCls +SGCls +SGDet\s+Method( +R@50 +mR@50){3}", text) and "baseline is FREQ" in " ".join(
+        text.split()
+    )
 
 
 @needs_browser

@@ -74,6 +74,18 @@ def test_a_run_trains_and_reloads_with_the_same_predictions_at_any_batch_size(sm
     assert task == "sgdet" or together[26].pairs.shape == (0, 2)  # no invented self-pair
 
 
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("task", ["predcls", "sgdet"])
+def test_a_crowded_image_is_evaluated_in_pieces_only_where_that_changes_nothing(small, monkeypatch, head, task):
+    modules = [name for name, module in MODULES.items() if module.background < 1 and head in LEARNED]
+    job, sizes = job_of(small, head=head, task=task, modules=modules), []
+    whole = predictions(system := started(job), job.loader)
+    monkeypatch.setattr("sgg.trainer.data.loader._EVALUATION_PAIRS", 7)
+    system.model.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].layout.subjects)))
+    assert_same_predictions(whole, predictions(system, job.loader))
+    assert (max(sizes) <= 7) == (HEADS[head].background < 1 or head == "freq")
+
+
 @every_model
 def test_padding_changes_no_loss(small, head, task, modules):
     every_pair = {"transfer": {"pairs": 10_000}} if "transfer" in modules else {}  # a sample of them is random

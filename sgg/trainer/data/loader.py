@@ -176,8 +176,13 @@ class Loader:
         """In the order in which batches need the least padding."""
         return images[np.argsort(self._box_counts(images), kind="stable")]
 
-    def unlabelled(self, images: np.ndarray, batch_size: int, device: torch.device = _CPU) -> Iterator[Batch]:
-        """Batches of the images that have a box, with all of their pairs and no targets."""
+    def unlabelled(
+        self, images: np.ndarray, batch_size: int, device: torch.device = _CPU, pieces: bool = False
+    ) -> Iterator[Batch]:
+        """Batches of the images that have a box, with all of their pairs and no targets.
+
+        With `pieces`, a crowded image comes in several batches, each with all of its objects and some of its pairs.
+        """
         images = images[self._box_counts(images) > 0]
         pairs = self._pair_counts(images)
 
@@ -188,6 +193,9 @@ class Loader:
 
         def plan(group: np.ndarray) -> Planned:
             block, found = self._candidates(group, self.scenes.take(group), training=False)
-            return block, [found.batch()]
+            if not pieces or len(found.pairs) <= _EVALUATION_PAIRS:
+                return block, [found.batch()]
+            shares = np.array_split(np.arange(len(found.pairs)), -(-len(found.pairs) // _EVALUATION_PAIRS))
+            return block, [found.part(slice(0, 1), slice(0, len(found.boxes)), rows).batch() for rows in shares]
 
         return self._gathered(plan, groups(), device)

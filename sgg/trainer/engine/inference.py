@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, groupby
+from operator import itemgetter
 
 import numpy as np
 import torch
@@ -42,30 +44,30 @@ def predict_images(
     system: System, loader: Loader, images: np.ndarray, batch_size: int = _BATCH_SIZE, offsets_only: bool = False
 ) -> Iterator[tuple[int, Prediction]]:
     """For those of the images that have a box."""
+    batches = loader.unlabelled(images, batch_size, system.device, pieces=system.model.pairs_are_independent)
+    found = (
+        zip(own.layout.image_ids.tolist(), predict_batch(system, own, offsets_only), strict=True) for own in batches
+    )
     with progress("Evaluating", len(images), keep=False) as advance:
-        for batch in loader.unlabelled(images, batch_size, system.device):
-            yield from zip(batch.layout.image_ids.tolist(), predict_batch(system, batch, offsets_only), strict=True)
-            advance(len(batch.layout.image_ids))
+        for image, group in groupby(chain.from_iterable(found), itemgetter(0)):
+            yield image, _joined([prediction for _, prediction in group])
+            advance(1)
+
+
+def _joined(pieces: list[Prediction]) -> Prediction:
+    if len(pieces) == 1:
+        return pieces[0]
+    pairs, probabilities = map(np.concatenate, zip(*(own[3:] for own in pieces), strict=True))
+    return pieces[0]._replace(pairs=pairs, probabilities=probabilities)
 
 
 def teacher_scores(system: System, loader: Loader, images: np.ndarray, data: TrainingData) -> Iterator[TeacherScores]:
     """A PredCls model's probabilities on these training images."""
-    scenes = data.scenes
-    with progress("Asking the teacher", len(images), keep=False) as advance:
-        for batch in loader.unlabelled(loader.by_size(images), _BATCH_SIZE, system.device):
-            places, found = (
-                np.searchsorted(data.image_ids, batch.layout.image_ids.cpu().numpy()),
-                predict_batch(system, batch),
-            )
-            pairs = np.column_stack(
-                [np.repeat(places, [len(own.pairs) for own in found]), np.concatenate([own.pairs for own in found])]
-            )
-            relations, counts = ragged.rows_of(scenes.relation_offsets, places)
-            annotated = np.column_stack([np.repeat(places, counts), scenes.relations[relations, :2]])
-            keys = len(batch.layout.boxes) ** np.array([2, 1, 0])
-            probabilities = np.concatenate([own.probabilities for own in found])
-            yield TeacherScores(pairs, probabilities, relations, find(annotated @ keys, pairs @ keys))
-            advance(len(places))
+    for image, found in predict_images(system, loader, loader.by_size(images)):
+        place = int(np.searchsorted(data.image_ids, image))
+        relations = np.arange(*data.scenes.relation_offsets[place : place + 2])
+        pairs = np.column_stack([np.full(len(found.pairs), place), found.pairs])
+        yield TeacherScores(pairs, found.probabilities, relations, found.rows_of(data.scenes.relations[relations]))
 
 
 def store_means(system: System, loader: Loader, images: np.ndarray) -> None:
@@ -74,7 +76,7 @@ def store_means(system: System, loader: Loader, images: np.ndarray) -> None:
         return
     with evaluating(system) as device:
         sums, counts = torch.zeros(2, len(model.mean_pair), device=device), torch.zeros(2, 1, device=device)
-        for batch in loader.unlabelled(images, _BATCH_SIZE, device):
+        for batch in loader.unlabelled(images, _BATCH_SIZE, device, pieces=True):
             for row, vectors in enumerate(model.encode(batch, Trace())[:2]):
                 sums[row] += vectors.sum(0)
                 counts[row] += len(vectors)

@@ -163,7 +163,7 @@ class Job:
         system = build_system(self.spec.for_training(), self.inputs, self.workspace.home)
         use_fast_paths(system, self.workspace.settings.fast_paths)
         if standardisers := system.model.standardisers:
-            standardisers.fit(self.annotated_loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16))
+            standardisers.fit(self.annotated_loader.unlabelled(self.schedule.spread(_SCALING_IMAGES), 16, pieces=True))
         if self.init:
             store = self.index.info if self.index else None
             start_from(self.init, system, self.spec.for_training(), self.inputs, store, self.workspace.home)

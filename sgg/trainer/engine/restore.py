@@ -129,8 +129,9 @@ class LoadedRun:
             for image, prediction in self.predict(images if predictions else self.loader.by_size(images)):
                 evaluator.add(image, prediction)
                 if predictions:
-                    about = scenes.vocabulary, scenes[image].name, scenes.sizes[image]
-                    record = prediction_record(prediction, *about, max(settings.ks), split, protocol)
+                    record = prediction_record(
+                        prediction, scenes.vocabulary, scenes[image], max(settings.ks), split, protocol
+                    )
                     yield with_probabilities(record, prediction, scenes.vocabulary) if probabilities else record
 
         if predictions:

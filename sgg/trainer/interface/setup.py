@@ -22,14 +22,14 @@ _FEW_RELATIONS, _NEGLIGIBLE = 5000, 0.15
 
 
 class TeacherScores(NamedTuple):
-    """A teacher's probabilities for every ordered pair of some training images."""
+    """A teacher's probabilities for every ordered pair of one training image."""
 
     pairs: np.ndarray
     """[pairs, 3]: the image's place in `data.scenes`, subject and object."""
     probabilities: np.ndarray
     """[pairs, predicates]."""
     relations: np.ndarray
-    """The rows of `data.scenes.relations` that these images have."""
+    """The rows of `data.scenes.relations` that it has."""
     relation_rows: np.ndarray
     """The row of `pairs` for each of those."""
 

@@ -58,6 +58,11 @@ class RelationModel(nn.Module):
     def debias(self) -> list[Debias]:
         return cast(list[Debias], list(self.debias_methods.values()))
 
+    @property
+    def pairs_are_independent(self) -> bool:
+        """Whether no pair looks at another. Only such a head or module may train on a share of the background."""
+        return not self.head.learned or all(own.background < 1 for own in (self.head, *self.added))
+
     def forward(self, batch: Batch, offsets_only: bool = False) -> ModelOutput:
         """`offsets_only` scores with the modules' offsets alone, as LANDMARK's Table 4 does."""
         trace = Trace()
