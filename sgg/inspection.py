@@ -112,7 +112,12 @@ def _runs(workspace: Workspace, found: Inspection) -> None:
             run.statistics()
             run.sources(workspace.folder)
             model = run.info.train.description
-            row = {"run": folder.name, "task": run.info.train.task, "model": model, "features": run.info.features}
+            row: dict[str, Any] = {
+                "run": folder.name,
+                "task": run.info.train.task,
+                "model": model,
+                "features": run.info.features,
+            }
             row |= {"classes": len(run.priors.vocabulary.classes) - 1, "parameters": run.info.parameters}
             rows.append(row | _metrics(run))
         except UserError as error:

@@ -59,6 +59,14 @@ def test_the_workspaces_can_be_made(tmp_path, page):
     assert (tmp_path / line.split()[1] / "dvc.yaml").exists()
 
 
+def test_the_commands_and_the_python_of_an_analysis_work(small, capsys):
+    sgg(small.folder, "train"), sgg(small.folder, "train --name motifs -S train.head=motifs")
+    assert all("wrong predicate" in sgg(small.folder, line).out for line in commands(*blocks("analysis.md", "sh")))
+    with chdir(small.folder):
+        exec(*blocks("analysis.md", "python"), {})
+    assert "taken_for" in capsys.readouterr().out
+
+
 def test_the_python_that_trains_and_scores_works(small, capsys):
     with chdir(small.folder):
         exec(blocks("python.md", "python")[0], {})
@@ -66,7 +74,8 @@ def test_the_python_that_trains_and_scores_works(small, capsys):
 
 
 def test_the_commands_and_the_file_of_a_study_work(small):
-    [block] = blocks("studies.md", "sh")
+    block, comparison = blocks("studies.md", "sh")
+    assert "not other seeds" in [sgg(small.folder, line) for line in commands(comparison)][-1].out
     estimate, _, scored = (sgg(small.folder, line.partition("#")[0]).out for line in commands(block))
     assert estimate.count("to train") == 6 and "test split" in scored
     (small.folder / "eem.yaml").write_text(*blocks("studies.md", "yaml"))

@@ -1,5 +1,6 @@
 """One cause for each missed triple, and how well the scores are calibrated. It takes one image at a time."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
@@ -82,8 +83,8 @@ class Diagnosis:
         classes, predicates, ends = truth.vocabulary.classes, truth.vocabulary.predicates, truth.relation_pairs
         names, image_names = np.unique(truth.names, return_inverse=True)
 
-        def named(numbers: np.ndarray, names: object) -> pd.Categorical:
-            return pd.Categorical.from_codes(numbers, pd.Index(names))  # type: ignore[arg-type]
+        def named(numbers: np.ndarray, names: Sequence[str]) -> pd.Categorical:
+            return pd.Categorical.from_codes(numbers, pd.Index(names))
 
         return pd.DataFrame(
             {

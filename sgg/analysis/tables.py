@@ -52,7 +52,7 @@ def confusions(triples: pd.DataFrame) -> pd.DataFrame:
     """Among the triples whose boxes and labels were found. `also annotated` counts pairs that have both predicates."""
     annotated = pd.MultiIndex.from_frame(triples[[*_PAIR, "predicate"]])
     found = triples.assign(both=pd.MultiIndex.from_frame(triples[[*_PAIR, "taken_for"]]).isin(annotated))
-    table = found.groupby(["predicate", "taken_for"], observed=True)["both"].agg(triples="size", both="sum")
+    table = found.groupby(["predicate", "taken_for"], observed=True).agg(triples=("both", "size"), both=("both", "sum"))
     table["percent"] = 100 * table["triples"] / table.groupby("predicate", observed=True)["triples"].transform("sum")
     table = table.reset_index().astype({"predicate": str, "taken_for": str}).rename(columns={"both": "also annotated"})
     return table.sort_values("triples", ascending=False, kind="stable", ignore_index=True)

@@ -70,7 +70,8 @@ def _findings(plan: Plan, split: Split, failures: list[str]) -> Findings:
     folds: dict[tuple[str, int, float | None], list[Cell]] = {}
     for cell in plan.cells:
         folds.setdefault((cell.row, cell.seed, cell.tau), []).append(cell)
-    finished, models = [], {}
+    models: dict[str, Model] = {}
+    finished = []
     for (row, seed, tau), cells in folds.items():
         job, cost = cells[0].job, plan.costs[row]
         models.setdefault(row, Model(job.spec.train, cost.parameters, cost.flops, has_heat_maps(job)))

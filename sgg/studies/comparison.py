@@ -39,7 +39,8 @@ def compare(
         raise UserError("name at least two runs that differ in more than their seed")
     metrics = metrics or [*Study().metrics, *WEIGHTED * (protocol == "open-images")]
     study = validate(Study, {"protocol": protocol, "metrics": list(metrics)}, "sgg compare")
-    rows, models, finished, baselines = [], {}, [], {}
+    baselines: dict[str, str] = {}
+    rows, models, finished = [], {}, []
     for row, members in groups.items():
         for member in members:
             loaded = open_run(workspace, member, code)

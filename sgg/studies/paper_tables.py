@@ -68,8 +68,7 @@ def results_table(findings: Findings) -> str:
             ["Method", "Baseline"],
             {(name, against.get(name, "")): own for (name,), own in cells.items()},
             caption,
-            12,
-            3,
+            _RESULT,
         )
     return _floats(["Method"], cells, caption, _RESULT)
 

@@ -165,7 +165,7 @@ def _examples(findings: Findings) -> list[Picture]:
     rows = max(findings.comparisons, key=disagreement, default=(next(iter(first)),))[::-1]
     models = {row: first[row].load() for row in rows}
     prepared = models[rows[0]].prepared
-    order = most_different(*(first[row].folds[0] for row in rows), k=k) if len(rows) > 1 else None
+    order = most_different(first[rows[0]].folds[0], first[rows[1]].folds[0], k) if len(rows) > 1 else None
     images = example_images(prepared, findings.split, _EXAMPLES, order)
     return [drawing(own, prepared.scenes[image].name) for image, own in draw_examples(models, images, k)]
 

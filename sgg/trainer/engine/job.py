@@ -122,7 +122,7 @@ class Job:
     @cached_property
     def teacher_job(self) -> "Job | None":
         spec = self.spec.of_teacher(self.workspace.source)
-        return spec and replace(self, spec=spec, index=self.annotated, teacher=None)
+        return replace(self, spec=spec, index=self.annotated, teacher=None) if spec else None
 
     def _taught(self) -> Iterator[TeacherScores]:
         if (job := self.teacher_job) is None:

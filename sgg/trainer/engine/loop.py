@@ -52,7 +52,7 @@ def fit(
             Stepper(system, job.spec.for_training(), job.schedule.weight_decay) if list(system.parameters()) else None
         )
         history = _resume(job, system, stepper, checkpoint) if stepper else History()
-        monitor = logs and stack.enter_context(closing(Monitor(logs, history.curves)))
+        monitor = stack.enter_context(closing(Monitor(logs, history.curves))) if logs else None
         _fit(job, system, stepper, history, checkpoint, quiet, monitor)
         return system, history
 

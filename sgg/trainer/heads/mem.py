@@ -73,7 +73,7 @@ def _crops(memory: Tensor, covered: Tensor) -> Tensor:
 
 
 class Mem(Imp):
-    class Settings(Section):  # type: ignore[override]
+    class Settings(Section):
         """After Wang et al.: iterative message passing, with a spatial memory of objects and one of relations."""
 
         rounds: Count = 2
@@ -92,7 +92,9 @@ class Mem(Imp):
         regions = intersection_regions(graph.at_subjects(boxes), graph.at_objects(boxes))
         by_objects = coverage(graph.by_image(boxes), graph.filled)
         by_pairs = coverage(graph.pairs_by_image(regions), graph.pairs_filled)
-        of_objects, of_relations, losses = self.objects.start, self.relations.start, []
+        of_objects: Tensor = self.objects.start
+        of_relations: Tensor = self.relations.start
+        losses = []
 
         nodes, edges = self.exchange(*self.first_states(objects, pairs), graph)
         for iteration in range(self.iterations):

@@ -52,7 +52,8 @@ class CrossAttention(nn.Module):
         self.query, self.key_value, self.merge = Linear(width, width), Linear(width, 2 * width), Linear(width, width)
 
     def forward(self, rows: Tensor, keys: Tensor, filled: Tensor) -> Tensor:
-        attended = _attend(self.query(rows), *self.key_value(keys).chunk(2, dim=2), filled, self.heads)
+        key, value = self.key_value(keys).chunk(2, dim=2)
+        attended = _attend(self.query(rows), key, value, filled, self.heads)
         return self.merge(attended * filled.any(1)[:, None, None])
 
 
@@ -67,7 +68,8 @@ class Attention(nn.Module, FastPath):
         """[objects, 3 * width] queries, keys and values to [objects, width]."""
         if self.fast and projected.is_cpu and projected.requires_grad and len(projected) <= _MOST_PACKED:
             return self._packed(projected, graph)
-        return graph.packed(_attend(*graph.by_image(projected).chunk(3, dim=2), graph.filled, self.heads))
+        query, key, value = graph.by_image(projected).chunk(3, dim=2)
+        return graph.packed(_attend(query, key, value, graph.filled, self.heads))
 
     def _packed(self, projected: Tensor, graph: Layout) -> Tensor:
         """One masked matrix for each head, which costs a third as much as a tiny one for each head and image."""

@@ -61,7 +61,7 @@ class RelationModel(nn.Module):
     @property
     def pairs_are_independent(self) -> bool:
         """Whether no pair looks at another. Only such a head or module may train on a share of the background."""
-        return not self.head.learned or all(own.background < 1 for own in (self.head, *self.added))
+        return not self.head.learned or max([self.head.background, *(own.background for own in self.added)]) < 1
 
     def forward(self, batch: Batch, offsets_only: bool = False) -> ModelOutput:
         """`offsets_only` scores with the modules' offsets alone, as LANDMARK's Table 4 does."""
