@@ -83,7 +83,7 @@ class Diagnosis:
         classes, predicates, ends = truth.vocabulary.classes, truth.vocabulary.predicates, truth.relation_pairs
         names, image_names = np.unique(truth.names, return_inverse=True)
 
-        def named(numbers: np.ndarray, names: Sequence[str]) -> pd.Categorical:
+        def named(numbers: np.ndarray, names: Sequence[str]) -> "pd.Categorical[str]":
             return pd.Categorical.from_codes(numbers, pd.Index(names))
 
         return pd.DataFrame(

@@ -66,7 +66,7 @@ class Study(Section):
             first: dict[Any, str] = {}
             for point in points:
                 baseline = first.setdefault(point.get("train.task"), describe(point))
-                baselines = () if baseline == describe(point) else (baseline,)
+                baselines: tuple[str, ...] = () if baseline == describe(point) else (baseline,)
                 rows.append(Row(describe(point), point, baselines, describe(_without_task(point))))
         names = [variant.name or describe(flatten(variant.set)) for variant in self.variants]
         for point, (name, variant) in product(points, zip(names, self.variants, strict=True)):
