@@ -1,4 +1,5 @@
 import re
+import subprocess
 from contextlib import chdir
 
 import pandas as pd
@@ -10,6 +11,7 @@ from sgg.settings.overrides import flatten, read_yaml
 from sgg.settings.sections import Settings
 from tests.commands import ROOT, sgg
 from tests.manual import blocks, commands
+from tests.pages import compiled, needs_latex
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -52,7 +54,7 @@ def test_the_commands_on_runs_work(small):
     assert (small.folder / "runs/motifs/metrics/val-tde.json").exists()
 
 
-@pytest.mark.parametrize("page", ["workspace.md", "predict.md", "vg150.md"])
+@pytest.mark.parametrize("page", ["workspace.md", "predict.md", "vg150.md", "tutorial.md"])
 def test_the_workspaces_can_be_made(tmp_path, page):
     [line] = [line for block in blocks(page, "sh") for line in commands(block) if line.startswith("init")]
     sgg(tmp_path, line)
@@ -65,6 +67,16 @@ def test_the_commands_and_the_python_of_an_analysis_work(small, capsys):
     with chdir(small.folder):
         exec(*blocks("analysis.md", "python"), {})
     assert "taken_for" in capsys.readouterr().out
+
+
+@needs_latex
+def test_the_tutorial_ends_in_a_paper(small):
+    (small.folder / "table.yaml").write_text(*blocks("tutorial.md", "yaml"))
+    for line in ["train", *(line for block in blocks("tutorial.md", "sh")[1:] for line in commands(block))]:
+        sgg(small.folder, line)
+    (small.folder / "reports" / "paper.tex").write_text(*blocks("tutorial.md", "latex"))
+    subprocess.run(["pdflatex", "-interaction=nonstopmode", "paper"], cwd=small.folder / "reports", check=True)
+    assert "test split" in compiled(small.folder / "reports", "table/results")
 
 
 def test_the_python_that_trains_and_scores_works(small, capsys):
