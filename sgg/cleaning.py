@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from sgg.errors import UserError
 from sgg.files.atomic import exclusive, partial_folder
 from sgg.files.fingerprints import checked_arrays
 from sgg.files.ownership import users_files
-from sgg.trainer.runs.folder import CELLS, CHECKPOINTS, PLANNED, RUN_FILES, Run, initial_run
+from sgg.trainer.runs.folder import CELLS, CHECKPOINTS, PLANNED, Run, initial_run, is_cell_table, is_plan, run_files
 from sgg.workspace import Workspace
 
 
@@ -32,13 +32,13 @@ class Unused(NamedTuple):
 def clean(workspace: Workspace, names: Collection[str] = (), delete: bool = False) -> pd.DataFrame:
     """A row for each unused thing, or for each of `names`, and what became of it."""
     runs, cache = workspace.folder / "runs", Location.of_cache(workspace)
-    cells = _cells_in_use(workspace)
+    cells, indexes = _needed_by_studies(workspace)
     folders = [*runs.glob("*"), *(runs / CELLS / name for name in cells)]
     kept = [Run.open(folder) for folder in folders if Run.exists(folder)]  # a damaged one stops it: what does it use?
-    found = [*_stores(workspace, cache, kept), *_cells(runs / CELLS, cells)]
-    found += [
-        Unused("checkpoint", path.stem, path.stat().st_size) for path in sorted((runs / CHECKPOINTS).glob("*.pt"))
-    ]
+    indexes |= {run.info.index_name for run in kept if run.info.index_name}
+    found = [*_stores(workspace, cache, indexes), *_cells(runs / CELLS, cells)]
+    checkpoints = [path for path in sorted((runs / CHECKPOINTS).glob("*.pt")) if _run_of(path.stem) not in cells]
+    found += [Unused("checkpoint", path.stem, path.stat().st_size) for path in checkpoints]
     if unknown := sorted(set(names) - {own.name for own in found}):
         raise UserError(
             f"{unknown[0]} is in use, or is no store, cell or checkpoint; `sgg clean` lists the unused ones"
@@ -51,31 +51,37 @@ def clean(workspace: Workspace, names: Collection[str] = (), delete: bool = Fals
                 _delete(workspace, cache, own)
                 state = "deleted"
             except UserError:
-                state = "kept: a command is writing it"
+                state = "kept: a running command may use it"
         lines.append((own.kind, own.name, own.bytes, state))
     return pd.DataFrame(lines, columns=["kind", "name", "bytes", "state"])
 
 
-def _cells_in_use(workspace: Workspace) -> set[str]:
-    """Those of a study's table or its plan, and that of `train.init`."""
-    names, reports = set(), workspace.folder / "reports"
-    for path in reports.glob(f"*/{PLANNED}"):
-        names.update(orjson.loads(path.read_bytes()))
-    for path in reports.glob("**/cells.csv"):
-        names.update(" ".join(pd.read_csv(path, dtype=str, keep_default_na=False)["run"]).split())
+def _needed_by_studies(workspace: Workspace) -> tuple[set[str], set[str]]:
+    """The cells of their tables and plans, with that of `train.init`; and the indexes of their plans."""
+    cells, indexes, reports = set(), set(), workspace.folder / "reports"
+    for path in filter(is_plan, reports.glob(f"*/{PLANNED}")):
+        planned = orjson.loads(path.read_bytes())
+        cells.update(planned["cells"])
+        indexes.update(planned["indexes"])
+    for path in filter(is_cell_table, reports.glob("**/cells.csv")):
+        cells.update(" ".join(pd.read_csv(path, dtype=str, keep_default_na=False)["run"]).split())
     with suppress(UserError):
-        names.update(run.folder.name for run in filter(None, [initial_run(workspace)]))
-    return names
+        cells.update(run.folder.name for run in filter(None, [initial_run(workspace)]))
+    return cells, indexes
+
+
+def _run_of(checkpoint: str) -> str:
+    return checkpoint.rpartition("-")[0]
 
 
 def _cells(folder: Path, in_use: set[str]) -> Iterator[Unused]:
     for cell in sorted(filter(Run.exists, folder.glob("[!.]*"))):
-        if cell.name not in in_use and not users_files(cell, RUN_FILES):
+        if cell.name not in in_use and not users_files(cell, run_files(cell)):
             yield Unused("cell", cell.name, sum(path.stat().st_size for path in cell.rglob("*") if path.is_file()))
 
 
-def _stores(workspace: Workspace, cache: Location, runs: list[Run]) -> Iterator[Unused]:
-    settings, used, unfinished = workspace.settings.extract, {run.info.index_name for run in runs}, False
+def _stores(workspace: Workspace, cache: Location, used: set[str]) -> Iterator[Unused]:
+    settings, unfinished = workspace.settings.extract, False
     try:
         used |= {index.name for index in filter(None, [load_index(workspace, load_prepared(workspace))])}
     except UserError:  # `sgg extract` has yet to finish, in a store with these settings
@@ -105,7 +111,9 @@ def _delete(workspace: Workspace, cache: Location, unused: Unused) -> None:
     runs = workspace.folder / "runs"
     if unused.kind == "store":
         store = cache / "stores" / unused.name
-        with exclusive(store.local or workspace.memos / store.name):
+        with exclusive(store.local or workspace.memos / store.name), ExitStack() as stack:
+            for lock in runs.glob(".*.lock"):  # a run that is training may read any store
+                stack.enter_context(exclusive(runs / lock.stem[1:]))
             for index in _indexes_by_store(cache).get(unused.name, ()):
                 (cache / "indexes" / f"{index}.npz").remove()
             store.remove()
@@ -115,6 +123,6 @@ def _delete(workspace: Workspace, cache: Location, unused: Unused) -> None:
             shutil.rmtree(partial_folder(cell), ignore_errors=True)
             shutil.rmtree(cell.rename(partial_folder(cell)))
     else:
-        name = unused.name.rpartition("-")[0]
+        name = _run_of(unused.name)
         with exclusive(runs / name), exclusive(runs / CELLS / name):
             (runs / CHECKPOINTS / f"{unused.name}.pt").unlink()

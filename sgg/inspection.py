@@ -17,7 +17,7 @@ from sgg.evaluation.ceiling import recall_ceiling
 from sgg.evaluation.results import Results
 from sgg.stats.priors import FILE, Priors, load_priors
 from sgg.trainer.debias import DEBIAS
-from sgg.trainer.runs.folder import CELLS, REMEMBERED, Run
+from sgg.trainer.runs.folder import CELLS, REMEMBERED, Run, is_cell_table
 from sgg.workspace import Workspace
 
 _METRICS = ["R@50", "mR@50"]
@@ -140,10 +140,11 @@ def _metrics(run: Run) -> dict[str, Any]:
 
 def _cells(workspace: Workspace, found: Inspection) -> None:
     for study in sorted((workspace.folder / "reports").glob(f"*/{REMEMBERED}")):
-        if (path := study.with_name("cells.csv")).exists():
+        if is_cell_table(path := study.with_name("cells.csv")):
             cells = pd.read_csv(path, dtype={"row": str, "run": str}, keep_default_na=False, na_values=[""])
             cells = cells[cells["tau"].isna()].reindex(columns=["row", "seed", *_METRICS, "run"])
             folders = cells["run"].map(lambda names: [workspace.folder / "runs" / CELLS / own for own in names.split()])
             cells["kept"] = folders.map(lambda own: "yes" if all(map(Run.exists, own)) else "no")
-            split = ", ".join(pd.read_csv(study.with_name("results.csv"))["split"].unique())
-            found.tables[f"The cells of {study.parent.name} in runs/{CELLS}, with their recall ({split})"] = cells
+            table = study.with_name("results.csv")
+            split = f" ({pd.read_csv(table)['split'][0]})" if table.exists() else ""
+            found.tables[f"The cells of {study.parent.name} in runs/{CELLS}, with their recall{split}"] = cells

@@ -1,9 +1,11 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 import sgg
 from benchmarks.generated import write_cache
+from sgg.files.atomic import exclusive
 from sgg.trainer.runs.folder import Run
 from tests.small import SHAPE
 
@@ -47,3 +49,14 @@ def test_a_store_that_another_workspace_may_use_goes_only_by_name(small):
 def test_the_store_of_an_unfinished_extraction_stays(small):
     shutil.rmtree(small.folder / "cache" / "indexes")
     assert sgg.clean(small, delete=True).empty
+
+
+def test_what_an_interrupted_study_or_a_running_command_needs_stays(small, monkeypatch):
+    planned, other = other_store(small, 1), other_store(small, 3)
+    monkeypatch.setattr("sgg.trainer.engine.loop._validate", Mock(side_effect=[({}, None), KeyboardInterrupt]))
+    with pytest.raises(KeyboardInterrupt):
+        sgg.ablate(small, "grids", {"extract.grid": [2, 1]}, seeds=1)
+    (small.folder / "reports" / "cells.csv").write_text("my,own\n")
+    with exclusive(small.folder / "runs" / "training"):
+        assert states(sgg.clean(small, delete=True)) == {other.name: "kept: a running command may use it"}
+    assert planned.local.exists() and list(small.folder.glob("runs/.checkpoints/*.pt"))

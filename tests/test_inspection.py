@@ -54,3 +54,14 @@ def test_the_recall_ceiling_is_the_slow_one(tmp_path):
     expected = 100 * np.mean(shares, 0)
     assert expected[0] > expected[1] > expected[2]
     assert list(recall_ceiling(scenes, index, np.arange(7)).values()) == pytest.approx(expected)
+
+
+def test_inspect_shows_each_runs_recall_and_each_studys_cells(small):
+    sgg.train(small), sgg.train(small.override({"train.debias": "logit-adjust"}), "adjusted")
+    table = sgg.ablate(small, "heads", {"train.head": ["freq", "mlp"]}, seeds=1).table
+    *_, runs, cells = sgg.inspect(small).tables.values()
+    assert runs["R@50"].isna().tolist() == [True, False]  # training's validation is before the adjustment
+    assert cells["R@50"].tolist() == pytest.approx(table["R@50"].tolist()) and set(cells["kept"]) == {"yes"}
+    expected = [sgg.evaluate(small, name).metrics["mR@50"] for name in ("adjusted", "main")]
+    assert runs["mR@50"][1] == pytest.approx(expected[1])
+    assert list(sgg.inspect(small).tables.values())[-2]["mR@50"].tolist() == pytest.approx(expected)

@@ -13,14 +13,14 @@ from sgg.analysis.diagnosis import Diagnosis
 from sgg.errors import UserError
 from sgg.evaluation.results import Results
 from sgg.files.atomic import publishing
-from sgg.files.ownership import begins_with, claim_folder
+from sgg.files.ownership import claim_folder
 from sgg.files.tables import write_csv
 from sgg.reports.page import Picture, chart, chart_style, drawing, render
 from sgg.structures.scenes import Split
 from sgg.trainer.engine.examples import LEGIBLE, draw_examples, example_images, most_different
 from sgg.trainer.engine.restore import LoadedRun
 from sgg.trainer.evaluate import open_run
-from sgg.trainer.runs.folder import ANALYSIS, ANALYSIS_FILES, MAIN
+from sgg.trainer.runs.folder import ANALYSIS, ANALYSIS_FILES, MAIN, holds_an_analysis
 from sgg.workspace import Workspace
 
 
@@ -70,7 +70,7 @@ def analyze(
     if against and runs[0].run.folder == runs[1].run.folder:
         raise UserError(f"--against names {name} itself; name another run")
     folder = runs[0].run.folder / ANALYSIS
-    claim_folder(folder, ANALYSIS_FILES, lambda _: begins_with(folder / "causes.csv", "outcome,triples,"), "move it")
+    claim_folder(folder, ANALYSIS_FILES, holds_an_analysis, "move it")
     ours, *others = (_Diagnosed.of(own, split, k) for own in runs)
     triples, run = ours.triples, ours.loaded.run
     found = {

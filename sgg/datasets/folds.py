@@ -23,6 +23,9 @@ class Fold(BaseModel):
     selects: bool
     """Whether a tenth of the other images is set aside, in the test split's place, to pick the checkpoint."""
 
+    def __str__(self) -> str:
+        return f"fold {self.number + 1} of {self.count}"
+
     def apply(self, prepared: Prepared) -> Prepared:
         scenes = prepared.scenes
         pool = np.flatnonzero(scenes.splits != TEST)

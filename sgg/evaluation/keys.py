@@ -70,6 +70,11 @@ def recall_metrics(
     return metrics
 
 
+def main_k(ks: Sequence[int]) -> int:
+    """The K of charts and examples."""
+    return 50 if 50 in ks else ks[0]
+
+
 def metric_names(task: Task, protocol: Protocol = "vg", ks: Sequence[int] = KS, top_n: Sequence[int] = ()) -> list[str]:
     """The keys of `Results.metrics` that are percentages, which leaves out its counts."""
     weighted = WEIGHTED if protocol == "open-images" else ()

@@ -90,11 +90,6 @@ class Results:
     def recalls(self) -> dict[str, tuple[Recall, ...]]:
         return recall_metrics(self.task, self.protocol, self.ks, self.top_n)
 
-    @property
-    def main_k(self) -> int:
-        """The K of charts and examples."""
-        return 50 if 50 in self.ks else self.ks[0]
-
     def hits(self, k: int) -> np.ndarray:
         """[triples] bool, under the graph constraint."""
         return self.ranks[self.rankings.index("constrained")] < k

@@ -38,7 +38,7 @@ def _latex_character(character: str) -> str:
     if character in _SYMBOLS:
         return rf"\ensuremath{{\{_SYMBOLS[character]}}}"
     command = rf"\sggchar{{{character}}}{{{ord(character):04X}}}"
-    if character > _LAST_LATIN and character not in "„‚‹›":  # noqa: RUF001
+    if character > _LAST_LATIN and character not in "„‚‹›˛":  # noqa: RUF001
         return command
     return (
         rf"{{\ifdefined\Umathcode\else\fontencoding{{T1}}\selectfont\fi{command}}}"  # the default encoding lacks some

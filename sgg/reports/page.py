@@ -15,6 +15,8 @@ from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from sgg.drawing.fonts import chart_fonts
+from sgg.files.atomic import replacing
+from sgg.files.ownership import claim
 
 FIGURES = "figures"
 GAIN, LOSS = "#2a7f62", "#c0504d"
@@ -51,12 +53,18 @@ def chart(figure: Figure, name: str, folder: Path | None) -> Picture:
     figure.savefig(file := io.BytesIO(), format="png", dpi=140)
     if folder is None:
         return Picture(_url(file, "png"))
-    (folder / FIGURES).mkdir(exist_ok=True)
     stem = re.sub(r"[^a-zA-Z0-9]+", "-", name).strip("-").lower()
     path = f"{FIGURES}/{stem:.60}.pdf"
     figure.set_layout_engine("none")  # it has been laid out
-    figure.savefig(folder / path, metadata={"CreationDate": None})
+    claim(folder / path, lambda own: b"/Creator (sgg)" in own.read_bytes(), "move it")
+    with replacing(folder / path) as temporary:
+        figure.savefig(temporary, metadata={"Creator": "sgg", "CreationDate": None})
     return Picture(_url(file, "png"), path)
+
+
+def linked_figures(page: Path) -> list[str]:
+    """The PDFs that were written with this page."""
+    return re.findall(rf'href="({FIGURES}/[\w-]+\.pdf)"', page.read_text("utf-8")) if page.exists() else []
 
 
 def drawing(image: Image, caption: str = "") -> Picture:

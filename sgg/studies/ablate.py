@@ -62,7 +62,8 @@ def ablate(
         with replacing(plan.folder / REMEMBERED) as temporary:
             temporary.write_text(to_yaml(plan.study.model_dump()), encoding="utf-8")
         jobs = [job for cell in plan.cells for job in (cell.job, cell.job.teacher_job) if job]
-        write_json(plan.folder / PLANNED, sorted({job.cell_folder.name for job in jobs}))
+        needed = {job.cell_folder.name for job in jobs}, {job.index.name for job in jobs if job.index}
+        write_json(plan.folder / PLANNED, {"cells": sorted(needed[0]), "indexes": sorted(needed[1])})
         return write_report(_findings(plan, split, _run(plan, runs, split) if runs else []))
 
 

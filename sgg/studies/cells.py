@@ -32,7 +32,7 @@ class Cell:
     job: Job
 
     def __str__(self) -> str:
-        return f"{self.row}, seed {self.seed}" + (f", fold {self.job.fold.number + 1}" if self.job.fold else "")
+        return f"{self.row}, seed {self.seed}" + (f", {self.job.fold}" if self.job.fold else "")
 
     @property
     def folder(self) -> Path:

@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
+from sgg.evaluation.keys import main_k
 from sgg.reports.page import GAIN, LOSS, new_chart
 from sgg.structures.task import Task
 from sgg.studies.findings import Findings
@@ -41,7 +42,7 @@ def _by_task(findings: Findings) -> Iterator[tuple[str, list[str]]]:
 def trade_offs(findings: Findings) -> Iterator[tuple[str, Figure]]:
     """Recall against mean recall. A row that lies on its baseline's curve does no more than shift the logits."""
     for task, rows in _by_task(findings):
-        recall, mean_recall = (f"{name}@{findings.finished[0].results.main_k}" for name in ("R", "mR"))
+        recall, mean_recall = (f"{name}@{main_k(findings.workspace.settings.eval.ks)}" for name in ("R", "mR"))
         figure, [axes] = new_chart(height=max(3.8, 0.19 * len(rows)))
         handles: list[Any] = []
         for row in rows:
@@ -87,7 +88,7 @@ def predicate_gains(findings: Findings, row: str, baseline: str) -> Figure:
 
 def training_curves(findings: Findings) -> Iterator[tuple[str, Figure]]:
     for task, rows in _by_task(findings):
-        trained = [row for row in rows if "loss" in findings.curves[row][0]]
+        trained = [row for row in rows if any("loss" in own for own in findings.curves[row])]
         if not trained:
             continue
         figure, panels = new_chart(3, height=max(2.6, 0.19 * len(trained)))

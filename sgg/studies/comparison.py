@@ -1,10 +1,11 @@
 """`sgg compare`: finished runs as the rows of a study."""
 
+import re
 from collections.abc import Collection, Sequence
 from functools import partial
 
 from sgg.errors import UserError
-from sgg.evaluation.keys import WEIGHTED
+from sgg.evaluation.keys import WEIGHTED, main_k
 from sgg.files.atomic import exclusive
 from sgg.files.fingerprints import digest
 from sgg.settings.overrides import validate
@@ -37,8 +38,10 @@ def compare(
     groups = _by_method({own: Run.open(run_folder(workspace, own)) for own in runs})
     if len(groups) < 2:
         raise UserError("name at least two runs that differ in more than their seed")
-    metrics = metrics or [*Study().metrics, *WEIGHTED * (protocol == "open-images")]
-    study = validate(Study, {"protocol": protocol, "metrics": list(metrics)}, "sgg compare")
+    k = main_k(workspace.settings.eval.ks)
+    metrics = metrics or [f"R@{k}", f"mR@{k}", *WEIGHTED * (protocol == "open-images")]
+    values = {"protocol": protocol, "metrics": list(metrics), "predicate_metrics": f"R@{k}"}
+    study = validate(Study, values, "sgg compare")
     baselines: dict[str, str] = {}
     rows, models, finished = [], {}, []
     for row, members in groups.items():
@@ -63,9 +66,10 @@ def _by_method(runs: dict[str, Run]) -> dict[str, list[str]]:
         same = seed in methods.get(digest(info), {})  # a repeat is no further seed
         methods.setdefault(digest(info, name) if same else digest(info), {})[seed] = name
     rows: dict[str, list[str]] = {}
-    for members in (list(own.values()) for own in methods.values()):
-        names = [runs[member].folder.name for member in members]
-        stem, others = names[0].rstrip("-_.=0123456789"), {run.folder.name for run in runs.values()} - set(names)
-        common = len(names) > 1 and stem and all(own.startswith(stem) for own in names)
-        rows[stem if common and stem not in {*rows, *others} else ", ".join(names)] = members
+    for members in methods.values():
+        names = {seed: runs[member].folder.name for seed, member in members.items()}
+        stems = {re.sub(rf"[-_.,]?((seed|s)[-_=]?)?(?<!\d){seed}$", "", name) for seed, name in names.items()}
+        others = {*rows, ""} | {run.folder.name for run in runs.values()} - set(names.values())
+        common = len(names) > 1 and len(stems) == 1 and not stems & others
+        rows[stems.pop() if common else ", ".join(names.values())] = list(members.values())
     return rows

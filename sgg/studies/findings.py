@@ -74,9 +74,12 @@ class Findings:
     def cells(self, row: str, tau: float | None = None) -> list[Scored]:
         return [own for own in self.finished if (own.row, own.tau) == (row, tau)]
 
-    @property
+    @cached_property
     def scored_on(self) -> str:
-        return self.split if self.study.folds == 1 else f"{self.study.folds}-fold cross-validation"
+        if self.study.folds > 1:
+            return f"{self.study.folds}-fold cross-validation"
+        fold = Run.open(self.finished[0].runs[0]).info.fold if self.finished else None
+        return f"{fold}, {self.split} part" if fold else self.split
 
     @cached_property
     def comparisons(self) -> list[tuple[str, str]]:
@@ -102,10 +105,10 @@ class Findings:
     @cached_property
     def curves(self) -> dict[str, list[pd.DataFrame]]:
         """By row, then seed and fold."""
-        return {
-            row.name: [pd.read_csv(run / "curves.csv") for own in self.cells(row.name) for run in own.runs]
-            for row in self.rows
+        paths = {
+            row.name: [run / "curves.csv" for own in self.cells(row.name) for run in own.runs] for row in self.rows
         }
+        return {row: [pd.read_csv(path) for path in own if path.exists()] for row, own in paths.items()}
 
     @cached_property
     def by_predicate(self) -> dict[str, pd.DataFrame]:
@@ -216,10 +219,12 @@ class Findings:
 
     @property
     def conditions(self) -> str:
-        tasks, features = ("; ".join(self.table[column].dropna().unique()) for column in ("task", "features"))
-        data = self.workspace.settings.data.format.replace("demo", "the demo (generated)")
-        split = f"{self.split} split" if self.study.folds == 1 else self.scored_on
-        return f"Data: {data}, {split}. Task: {tasks}. Protocol: {self.study.protocol}. Features: {features}."
+        tasks = ", ".join(dict.fromkeys(model.train.task.heading for model in self.models.values()))
+        features, data = "; ".join(self.table["features"].dropna().unique()), self.workspace.settings.data
+        name = Path(data.source or "").parent.name if data.format == "scenes" else ""
+        name = name or data.format.replace("demo", "the demo (generated)")
+        split = f"{self.split} split" if self.scored_on == self.split else self.scored_on
+        return f"Data: {name}, {split}. Task: {tasks}. Protocol: {self.study.protocol}. Features: {features}."
 
     @property
     def caption(self) -> str:

@@ -28,14 +28,22 @@ _MARKED = r"$\uparrow$ and $\downarrow$ mark differences whose 95\% interval lea
 def _names(findings: Findings) -> dict[str, str]:
     """Each row's line. The rows of one method in several tasks share it."""
     tasks, names, taken = dict(zip(findings.table["row"], findings.table["task"], strict=True)), {}, set()
+    spelled: dict[str, str] = {}
     own_latex = {row.method: row.latex for row in findings.rows if row.latex}
     for row in findings.rows:
         text = row.name if (row.method, tasks[row.name]) in taken else row.method
         taken.add((text, tasks[row.name]))
         lines = r"\\".join(map(latex, textwrap.wrap(text, _LONG_NAME)))
         folded = rf"\begin{{tabular}}[t]{{@{{}}l@{{}}}}{lines}\end{{tabular}}" if len(text) > _LONG_NAME else lines
-        names[row.name] = own_latex.get(text) or folded
+        name = own_latex.get(text) or folded
+        while spelled.setdefault(name, text) != text:  # two methods that look alike still get a line each
+            name += "{}"
+        names[row.name] = name
     return names
+
+
+def _marks(findings: Findings) -> str:
+    return f" {_MARKED}{findings.caveat}." if findings.differences["low"].notna().any() else ""
 
 
 def results_table(findings: Findings) -> str:
@@ -50,8 +58,9 @@ def results_table(findings: Findings) -> str:
                 spread = "" if pd.isna(sd := values[f"{metric} sd"]) else rf"_{{\pm {sd:.1f}}}"
                 text = f"${text}{spread}{_MARKS.get(values[f'{metric} verdict'], '')}$"
             cells.setdefault((names[values["row"]],), {})[values["task"], metric] = text
-    against = {names[row.name]: names[row.baselines[0]] for row in findings.rows if row.baselines}
-    baselines, seeds = list(dict.fromkeys(against.values())), sorted(set(table["seeds"]) - {0})
+    pairs = dict.fromkeys((names[row.name], names[row.baselines[0]]) for row in findings.rows if row.baselines)
+    against = {name: " / ".join(other for own, other in pairs if own == name) for name, _ in pairs}
+    baselines, seeds = {other for _, other in pairs}, sorted(set(table["seeds"]) - {0})
     caption = latex(findings.caption) + " The best value of each column is bold."
     if seeds and seeds[-1] > 1:
         caption += (
@@ -61,8 +70,7 @@ def results_table(findings: Findings) -> str:
         baseline = next(row.baselines[0] for row in findings.rows if row.baselines)
         row = next(row for row in findings.rows if row.name == baseline)
         caption += f" The baseline is {row.latex or latex(row.method)}."
-    if findings.differences["low"].notna().any():
-        caption += f" {_MARKED}{findings.caveat}."
+    caption += _marks(findings)
     if len(baselines) > 1:
         return _floats(
             ["Method", "Baseline"],
@@ -86,7 +94,7 @@ def intervals_table(findings: Findings) -> str:
             text += rf" {{\scriptsize$[{values['low']:+.1f}, {values['high']:+.1f}]$}}"
         line = names[values["row"]], names[values["baseline"]]
         cells.setdefault(line, {})[values["task"], values["metric"]] = text
-    caption = f"{latex(findings.caption)} Differences in points, with intervals. {_MARKED}{findings.caveat}."
+    caption = f"{latex(findings.caption)} Differences in points.{_marks(findings)}"
     return _floats(["Method", "Baseline"], cells, caption, _INTERVAL)
 
 

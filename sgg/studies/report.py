@@ -10,11 +10,12 @@ import numpy as np
 import orjson
 import pandas as pd
 
+from sgg.evaluation.keys import main_k
 from sgg.files.atomic import replacing, write_json
-from sgg.files.ownership import begins_with, claim, claim_folder
+from sgg.files.ownership import claim, claim_folder
 from sgg.files.tables import as_text, write_csv
 from sgg.reports.markup import to_markdown
-from sgg.reports.page import FIGURES, Picture, chart, chart_style, drawing, render
+from sgg.reports.page import Picture, chart, chart_style, drawing, linked_figures, render
 from sgg.runtime.user_code import Source, SourceRecord
 from sgg.studies import charts
 from sgg.studies.findings import Findings
@@ -22,13 +23,12 @@ from sgg.studies.heat_maps import heat_maps
 from sgg.studies.paper_tables import intervals_table, results_table
 from sgg.studies.study import describe
 from sgg.trainer.engine.examples import draw_examples, example_images, most_different
-from sgg.trainer.runs.folder import PLANNED, REMEMBERED
+from sgg.trainer.runs.folder import PLANNED, REMEMBERED, is_cell_table, is_plan
 
 _EXAMPLES = 3
 _RAREST = 10
 _UNFINISHED = "unfinished"
 _CODE = "code/sources.json"
-_FIGURES = tuple(f"{FIGURES}/{stem}.pdf" for stem in ("recall-*", "gain-[0-9]*", "curves-*", "attention"))
 _TABLES = (
     "results.csv",
     "differences.csv",
@@ -38,7 +38,7 @@ _TABLES = (
     "results.tex",
     "intervals.tex",
 )
-_FILES = ("index.html", REMEMBERED, PLANNED, "code/**/*", *_TABLES, *_FIGURES)
+_FILES = ("index.html", PLANNED, "code/**/*", *_TABLES)
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ class Outcome:
     failures: list[str]
 
 
-def claim_report(folder: Path) -> None:
-    def wrote(_: Path) -> bool:
-        return begins_with(folder / "cells.csv", "row,seed,tau,") or begins_with(folder / PLANNED, "[\n")
+def _holds_a_report(folder: Path) -> bool:
+    return is_cell_table(folder / "cells.csv") or is_plan(folder / PLANNED)
 
-    names = [name for name in _FILES if name != REMEMBERED]
-    claim_folder(folder, names, wrote, "move it, or choose another name")
+
+def claim_report(folder: Path) -> None:
+    claim_folder(folder, _FILES, _holds_a_report, "move it, or choose another name")
     claim(folder / REMEMBERED, lambda path: b"\npredicate_metrics:" in path.read_bytes(), "move it")
 
 
@@ -90,7 +90,7 @@ def write_report(findings: Findings, final: bool = True) -> Outcome:
 
 
 def _page(findings: Findings, folder: Path, final: bool) -> str:
-    _remove(folder, _FIGURES)
+    _remove(folder, linked_figures(folder / "index.html"))
     pdfs, predicates = folder if final else None, [name for own in findings.by_predicate.values() for name in own.index]
     with chart_style([*findings.models, *predicates]):
         gains = enumerate(findings.comparisons, 1)
@@ -114,7 +114,7 @@ def kept_code(folder: Path, root: Path) -> list[Source]:
 
 def _destination(findings: Findings) -> Path:
     """A table that lacks cells goes aside, where it would replace a fuller one."""
-    folder = findings.folder
+    folder, aside = findings.folder, findings.folder / _UNFINISHED
     if not findings.complete and (folder / "results.csv").exists():
         table = pd.read_csv(folder / "results.csv", dtype={"row": str}, keep_default_na=False)
         before, now = (
@@ -122,8 +122,10 @@ def _destination(findings: Findings) -> Path:
             findings.table.set_index(findings.table["row"].map(as_text))["seeds"],
         )
         if now.sum() < before.sum() or (now < before.reindex(now.index)).any():
-            return folder / _UNFINISHED
-    _remove(folder / _UNFINISHED, _FILES)
+            claim_report(aside)
+            return aside
+    if _holds_a_report(aside):
+        _remove(aside, [*linked_figures(aside / "index.html"), *_FILES])
     return folder
 
 
@@ -157,7 +159,7 @@ def _examples(findings: Findings) -> list[Picture]:
     if not findings.finished:
         return []
     first = {row.name: cells[0] for row in findings.rows if (cells := findings.cells(row.name))}
-    k = findings.finished[0].results.main_k
+    k = main_k(findings.workspace.settings.eval.ks)
 
     def disagreement(rows: tuple[str, str]) -> float:
         return float(np.mean(np.not_equal(*(first[row].folds[0].hits(k) for row in rows))))

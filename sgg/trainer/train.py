@@ -10,7 +10,7 @@ import torch
 from sgg.console import say
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, publishing
-from sgg.files.ownership import begins_with, claim_folder
+from sgg.files.ownership import claim_folder
 from sgg.files.tables import write_csv
 from sgg.runtime.devices import pick_device, threads
 from sgg.structures.scenes import Vocabulary
@@ -24,14 +24,14 @@ from sgg.trainer.model.system import System
 from sgg.trainer.runs.folder import (
     CELLS,
     CHECKPOINTS,
-    CURVES_HEADER,
     MAIN,
-    RUN_FILES,
     TRAINED_FILES,
     Run,
     RunInfo,
+    holds_a_run,
     params_digests,
     portable,
+    run_files,
     run_folder,
     swap_lock,
 )
@@ -50,18 +50,13 @@ def train(workspace: Workspace, name: str = MAIN, force: bool = False) -> Run:
     with exclusive(folder):
         if folder.name != MAIN and not force and Run.exists(folder):
             raise UserError(f"{folder} holds a finished run; choose another --name, or replace it with --force")
-        claim_folder(folder, TRAINED_FILES, _holds_a_run, "move that, or choose another --name")
+        claim_folder(folder, TRAINED_FILES, holds_a_run, "move that, or choose another --name")
         try:
             if (job := Job.of(workspace)).init:
                 say(_carried_over(job.init, job.priors.vocabulary))
             return train_job(job, folder, workspace.settings.device)
         finally:
             forget_resident()
-
-
-def _holds_a_run(folder: Path) -> bool:
-    """A damaged one too."""
-    return Run.exists(folder) or begins_with(folder / "curves.csv", CURVES_HEADER)
 
 
 def _carried_over(init: Run, ours: Vocabulary) -> str:
@@ -101,7 +96,7 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
     info.best_epoch, info.parameters = history.best_epoch, sum(parameter.numel() for parameter in system.parameters())
     # Copies, because safetensors refuses a layer that two modules share.
     weights = safetensors.torch.save({name: value.to("cpu", copy=True) for name, value in system.state_dict().items()})
-    with swap_lock(folder), publishing(folder, RUN_FILES if _holds_a_run(folder) else TRAINED_FILES) as draft:
+    with swap_lock(folder), publishing(folder, run_files(folder)) as draft:
         Run.save(draft, info, weights, job.inputs.priors, job.inputs.statistics, job.spec.sources.values())
         _write_curves(pd.DataFrame(history.curves), draft)
     checkpoint.unlink(missing_ok=True)

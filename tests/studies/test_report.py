@@ -63,6 +63,8 @@ def test_the_tables_have_tasks_over_metrics_and_fit_a_two_column_page(small):
     for low, high in outcome.differences[["low", "high"]].to_numpy():
         assert f"[{low:+.1f}, {high:+.1f}]" in (folder / "intervals.tex").read_text()
 
+    twins = [variants[1], variants[1] | {"name": "twin"}]
+    assert study(small, variants=twins).report.with_name("results.tex").read_text().count("\n" + r"\textsc{Ours}") == 2
     study(small, variants=variants[:2], grid={"train.task": ["predcls", "sgcls", "sgdet"]}, metrics=METRICS[1::3])
     text = compiled(folder, "results")
     assert re.search(r"PredCls +SGCls +SGDet\s+Method( +R@50 +mR@50){3}", text) and "baseline is FREQ" in " ".join(
@@ -125,6 +127,6 @@ def test_a_report_replaces_only_its_own_files(small):
     with pytest.raises(sgg.UserError, match=r"results\.tex, which it did not write"):
         study(small, variants=[{"name": "a"}])
     (folder / "figures").mkdir()
-    mine = (folder / "results.tex").rename(folder / "figures" / "teaser.pdf")
+    mine = (folder / "results.tex").rename(folder / "figures" / "recall-predcls-final.pdf")
     study(small, grid={"train.head": ["freq", "mlp"]}), study(small, variants=[{"name": "a"}])
     assert mine.read_text() == "my own" and not list(folder.glob("figures/gain*"))

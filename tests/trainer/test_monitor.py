@@ -57,10 +57,12 @@ def test_an_interrupted_run_outlasts_a_start_with_another_setting(small, monkeyp
 
 
 def test_training_keeps_a_users_files_in_the_runs_folder(small):
-    mine = [small.folder / "runs" / "old" / name for name in ("notes.md", "model/best.pth", "metrics/test.json")]
+    mine = [
+        small.folder / "runs" / "old" / name for name in ("analysis/index.html", "model/best.pth", "metrics/test.json")
+    ]
     for path in mine:
         path.parent.mkdir(parents=True, exist_ok=True), path.write_text("mine")
-    (curves := mine[0].with_name("curves.csv")).write_text("mine")
+    (curves := mine[0].parents[1] / "curves.csv").write_text("mine")
     with pytest.raises(sgg.UserError, match=r"curves\.csv, which it did not write"):
         sgg.train(small, "old")
     curves.unlink(), sgg.train(small, "old")

@@ -101,7 +101,8 @@ class LoadedRun:
 
     def caption(self, split: Split, protocol: Protocol) -> str:
         model = self.spec.train.description + (" (offsets alone)" if self.offsets_only else "")
-        conditions = f"{split} split, {self.spec.train.task}, {protocol} protocol; {self.run.info.features}"
+        images = f"{self.run.info.fold}, {split} part" if self.run.info.fold else f"{split} split"
+        conditions = f"{images}, {self.spec.train.task}, {protocol} protocol; {self.run.info.features}"
         return f"{self.run.folder.name}: {model}; {conditions}"
 
     def evaluator(

@@ -17,6 +17,7 @@ from sgg.errors import UserError, check_format
 from sgg.evaluation.results import Results
 from sgg.files.atomic import exclusive, replacing, surviving, write_json
 from sgg.files.fingerprints import checked_arrays, digest, file_digest, read_checksummed, with_checksum
+from sgg.files.ownership import begins_with
 from sgg.runtime.user_code import Source, SourceRecord
 from sgg.settings.sections import BACKBONE_KINDS, DETECTOR_KINDS, ExtractSettings, TrainSettings
 from sgg.stats.priors import FILE as PRIORS
@@ -35,7 +36,7 @@ CELLS = "cells"
 CHECKPOINTS = ".checkpoints"
 """And that for runs that are not finished."""
 REMEMBERED, PLANNED = "study.yaml", "cells.json"
-"""In a study's folder: the study as it last ran, and the cells of its plan."""
+"""In a study's folder: the study as it last ran, and the cells and indexes of its plan."""
 ANALYSIS = "analysis"
 ANALYSIS_FILES = (
     "index.html",
@@ -63,13 +64,11 @@ TRAINED_FILES = (
     "curves.csv",
     "losses.csv",
 )
-RUN_FILES = (
+_RUN_FILES = (
     *TRAINED_FILES,
     *(f"metrics/{split}{more}.{kind}" for split in SPLITS for more in ("", "-*") for kind in ("json", "csv", "npz")),
     *(f"drawings/{split}*/[0-9]*-*.png" for split in SPLITS),
-    *(f"{ANALYSIS}/{name}" for name in ANALYSIS_FILES),
 )
-"""Whatever else lies in a run's folder is the user's."""
 _DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS
 _RESTORE = "restore it, or train again"
 
@@ -229,6 +228,29 @@ class Run:
                         drawing.unlink()
                     for suffix in (".json", ".csv", ".npz"):
                         path.with_suffix(suffix).unlink(missing_ok=True)
+
+
+def holds_a_run(folder: Path) -> bool:
+    """A damaged one too."""
+    return Run.exists(folder) or begins_with(folder / "curves.csv", CURVES_HEADER)
+
+
+def holds_an_analysis(folder: Path) -> bool:
+    return begins_with(folder / "causes.csv", "outcome,triples,")
+
+
+def is_plan(path: Path) -> bool:
+    return begins_with(path, '{\n  "cells": [')
+
+
+def is_cell_table(path: Path) -> bool:
+    return begins_with(path, "row,seed,tau,run,")
+
+
+def run_files(folder: Path) -> list[str]:
+    """Patterns for what sgg wrote in a run's folder. Whatever else lies there is the user's."""
+    analysis = [f"{ANALYSIS}/{name}" for name in ANALYSIS_FILES if holds_an_analysis(folder / ANALYSIS)]
+    return [*(_RUN_FILES if holds_a_run(folder) else TRAINED_FILES), *analysis]
 
 
 def initial_run(workspace: Workspace) -> Run | None:
