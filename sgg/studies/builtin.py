@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
 from sgg.structures.task import Task
 from sgg.studies.study import Study, Variant
@@ -56,6 +57,7 @@ class _Table:
         self.workspace, self.name = workspace, name
         self.variants: dict[str, Variant] = {}
         self.dropped: dict[str, None] = {}
+        self.notes: dict[str, None] = {}
 
     def row(
         self,
@@ -81,6 +83,19 @@ class _Table:
         self.variants.setdefault(name, Variant(name=name, set=values, baseline=against or name))
         return name
 
+    def kern(self, against: str, name: str = "{}", settings: dict[str, Any] | None = None) -> None:
+        """Its row, as far as the vocabulary allows."""
+        from sgg.trainer.heads.kern import MOST_NODES
+
+        vocabulary, settings = load_prepared(self.workspace).scenes.vocabulary, settings or {}
+        if len(vocabulary.predicates) > MOST_NODES:
+            self.notes["KERN is left out, since there are too many predicates for it."] = None
+            return
+        if len(vocabulary.classes) > MOST_NODES:
+            self.notes["KERN has no object graph, since there are too many classes for it."] = None
+            settings = settings | {"train.kern.object_graph": False}
+        self.row("kern", (), (), against, name, settings)
+
     def study(self, title: str, metrics: list[str], **more: Any) -> Study:
         """Every row in each task that the workspace has the features for, or in the one given with -S."""
         settings = self.workspace.settings
@@ -101,7 +116,7 @@ class _Table:
                     )
                 )
         notes = [f"Left out, since this workspace reads no photos: {', '.join(self.dropped)}."] * bool(self.dropped)
-        return Study(title=title, variants=variants, metrics=metrics, notes=notes, **more)
+        return Study(title=title, variants=variants, metrics=metrics, notes=[*notes, *self.notes], **more)
 
     def _published(self) -> dict[tuple[str, str], dict[str, float]]:
         """The papers' figures on VG150's test split. A predicate's are keyed as "metric of predicate"."""
@@ -157,7 +172,7 @@ def _long_tail_1(table: _Table) -> Study:
     for bias, name in ((True, "{}"), (False, "{}, no bias")):
         settings = {"train.frequency_bias": bias}
         motifs = table.row("motifs", name=name, settings=settings)
-        table.row("kern", (), (), motifs, name, settings)
+        table.kern(motifs, name, settings)
         table.row("product", _LONG_TAIL, (), motifs, name, settings)
     for head in ("imp", "grcnn", "mem", "gsm"):
         table.row(head, against=motifs, settings={"train.frequency_bias": False})
@@ -195,7 +210,10 @@ def _fidelity(table: _Table) -> Study:
 
 def _baselines(table: _Table) -> Study:
     for head in HEADS:
-        table.row(head, against="Motifs")
+        if head == "kern":
+            table.kern("Motifs")
+        else:
+            table.row(head, against="Motifs")
     table.row("penet", against="Motifs", name="REACT", settings={"train.penet.react": True})
     for method in DEBIAS:
         table.row("motifs", debias=[method], against="Motifs")

@@ -68,6 +68,7 @@ def test_gcls_losses_equal_a_loop_over_classifiers_on_their_own_predicates(small
 def test_a_predicate_joins_the_concept_that_it_is_most_often_taken_for():
     confusion = np.array([[9, 1, 0, 0, 0], [5, 2, 0, 0, 0], [0, 0, 9, 0, 0], [1, 0, 4, 0, 0], [1, 0, 2, 0, 7]])
     assert find_concepts(confusion).tolist() == [0, 0, 2, 2, 2]
+    assert find_concepts(np.array([[9, 0, 0], [5, 2, 0], [1, 3, 0]])).tolist() == [0, 0, 0]
     assert find_concepts(np.eye(3)).tolist() == [0, 1, 2]
 
 
@@ -157,8 +158,14 @@ def test_a_study_trains_each_teacher_once_and_it_is_the_plain_row(small, monkeyp
     ]
     run = sgg.train(small.override({"train": {"debias": "cogtree", "task": "sgdet"}}))
     assert [own.task for own in trained[6:]] == ["sgdet"]
-    for cell in filter(Run.exists, (small.folder / "runs" / "cells").iterdir()):
-        if (own := Run.open(cell)).info.train.debias == ["cogtree"] and own.info.train.seed == 0:
-            np.testing.assert_array_equal(
-                own.statistics()["cogtree"]["concepts"], run.statistics()["cogtree"]["concepts"]
-            )
+    cells = map(Run.open, filter(Run.exists, (small.folder / "runs" / "cells").iterdir()))
+    [cell] = [own for own in cells if (own.info.train.debias, own.info.train.seed) == (["cogtree"], 0)]
+    np.testing.assert_array_equal(cell.statistics()["cogtree"]["concepts"], run.statistics()["cogtree"]["concepts"])
+
+
+def test_the_teacher_keeps_the_settings_that_mean_something_for_it(small):
+    shared = {"head": "gsm", "select": "mR@50", "frequency_bias": True, "context_loss": False}
+    weights = {"translation": 0.5, "tree": 2, "object": 3}
+    student = job_of(small, task="sgcls", debias="cogtree", loss_weights=weights, **shared)
+    assert student.teacher_job.fingerprint == job_of(small, loss_weights={"translation": 0.5}, **shared).fingerprint
+    assert not job_of(small, debias="gcl", frequency_bias=True).spec.train.context_loss

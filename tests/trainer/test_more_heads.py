@@ -20,6 +20,7 @@ from sgg.trainer.heads.vctree import Trees
 from sgg.trainer.interface.components import Trace
 from sgg.trainer.layers.attention import CrossAttention
 from sgg.trainer.layers.relatedness import relatedness_loss
+from sgg.trainer.layers.spatial import spatial_features
 from tests.small import candidates, frequency, job_of
 from tests.trainer.plain import close, corrected, encoded, images_of, pairs_of
 
@@ -166,7 +167,7 @@ def test_kerns_objects_hear_the_others_through_the_cooccurrence_of_classes(small
 
 
 def test_kern_refuses_a_vocabulary_with_too_many_nodes(small, monkeypatch):
-    monkeypatch.setattr("sgg.trainer.heads.kern._MOST_NODES", 6)
+    monkeypatch.setattr("sgg.trainer.heads.kern.MOST_NODES", 6)
     with pytest.raises(sgg.UserError, match=r"set train\.kern\.object_graph=false"):
         job_of(small, head="kern", task="sgcls").build_system()
 
@@ -330,3 +331,70 @@ def test_penet_classifies_the_gated_fusion_of_its_entities_by_cosines(small, rea
         close(logits[row], head.log_scale.exp() * F.cosine_similarity(relation, prototypes))
     head.classify_pairs(found.pairs, replace(found.graph, targets=None), trace := Trace())
     assert not trace.losses
+
+
+def test_squats_layer_attends_from_the_selected_edges_and_the_nodes_to_their_own_keys(small):
+    settings = {"layers": 1, "rho": 0.5, "beta": 0.3, "warmup": 0}
+    model, _, found = encoded(small, head="squat", squat=settings, task="sgcls")
+    head, graph, output = model.head, found.graph, model.head(*found)
+    scores = [scorer(found.pairs, graph) for scorer in head.scorers]
+
+    def attend(layer, rows, keys):
+        return layer(rows[None], keys[None], torch.ones(1, len(keys), dtype=torch.bool))[0]
+
+    def update(half, rows, edges, nodes):
+        rows = half.norms[1](rows + attend(half.to_edges, rows, edges) + attend(half.to_nodes, rows, nodes))
+        return half.norms[2](rows + half.feed_forward(rows))
+
+    for image, members in enumerate(images_of(graph)):
+        own = torch.arange(*graph.pair_offsets[image : image + 2])
+        queries, for_edges, for_nodes = (
+            own[score[own].topk(max(1, int(share * len(own)))).indices]
+            for score, share in zip(scores, (0.5, 0.3, 0.3), strict=True)
+        )
+        (on_edges,), (on_nodes,), edges, nodes = (
+            head.edge_layers,
+            head.node_layers,
+            found.pairs.clone(),
+            found.objects[members],
+        )
+        edges[queries] = on_edges.norms[0](edges[queries] + attend(on_edges.among, edges[queries], edges[queries]))
+        nodes = on_nodes.norms[0](nodes + attend(on_nodes.among, nodes, nodes))
+        close(output.pairs[queries], update(on_edges, edges[queries], edges[for_edges], nodes))
+        expected = corrected(head.label, update(on_nodes, nodes, edges[for_nodes], nodes), graph.object_logits[members])
+        close(output.object_logits[members], expected)
+
+
+def test_vtranse_gates_the_translation_and_gps_net_fuses_subject_object_and_union(small):
+    model, _, found = encoded(small, head="vtranse")
+    head, graph, (subjects, objects) = model.head, found.graph, torch.tensor(pairs_of(found.graph)).T
+    hidden, spatial = (
+        head.hidden(found.objects).relu(),
+        spatial_features(graph.boxes[subjects], graph.boxes[objects], graph.sizes[subjects]),
+    )
+    translation = head.subject(hidden[subjects]) - head.object(hidden[objects])
+    close(head(*found).pairs, torch.cat([translation * head.spatial(spatial), found.pairs], dim=1))
+
+    def fused(first, second):
+        return (first + second).relu() - (first - second) ** 2
+
+    head = encoded(small, head="gps-net")[0].head
+    nodes = head.messages(*found)
+    both = head.norm(fused(head.subject(nodes[subjects]), head.object(nodes[objects])))
+    close(head(*found).pairs, fused(head.both(both), head.union(found.pairs)))
+
+
+def test_kern_routes_by_the_annotated_labels_in_training_alone(small):
+    model, _, (objects, pairs, graph) = encoded(small, head="kern", task="sgcls", kern={"object_graph": False})
+    annotated = replace(graph, labels=graph.targets.labels, targets=None)
+    close(model.head(objects, pairs, graph).pairs, model.head(objects, pairs, annotated).pairs)
+    assert not torch.allclose(*(model.head(objects, pairs, own).pairs for own in (graph, replace(graph, targets=None))))
+
+
+def test_mem_reads_the_mean_of_its_convolved_map_over_a_region(small):
+    memory, cells = encoded(small, head="mem")[0].head.objects, torch.randn(1, 16, 16, 16)
+    first, second, third = memory.convolutions
+    maps = first(cells.permute(0, 3, 1, 2)).relu()
+    expected = (maps + third(second(maps).relu())).relu()[0, :, :2, 4:8].mean((1, 2))
+    covered = mem.coverage(torch.tensor([[[0.26, 0.01, 0.49, 0.1]]]), torch.tensor([[True]]))
+    close(memory.read(cells.flatten(1, 2), covered)[0, 0], expected)

@@ -152,14 +152,16 @@ def test_each_debiasing_method_changes_the_predictions_of_each_head(small, head)
 
 @pytest.mark.parametrize("debias", [name for name, method in DEBIAS.items() if not method.test_time])
 @pytest.mark.parametrize("task", TASKS)
-def test_each_debiasing_method_trains_with_every_module_in_every_task_whatever_the_padding(small, debias, task):
+def test_each_debiasing_method_trains_with_every_module_in_every_task_whatever_the_padding(
+    small, debias, task, monkeypatch
+):
+    monkeypatch.setattr(torch, "rand_like", lambda rows: torch.arange(len(rows)) * 0.618 % 1)  # whatever their number
     settings = {"task": task, "modules": list(MODULES), "debias": debias, "epochs": 1, "transfer.pairs": 10_000}
     workspace = small.override({"train": settings}).override(strong([debias]))
     job, _ = Job.of(workspace), sgg.train(workspace)
     system, found = open_run(small).system, []
     assert_same_predictions(predictions(system, job.loader), predictions(system, job.loader, batch_size=1))
     for pad in (None, "cuda"):
-        torch.manual_seed(0)
         found.append(dict(shaken(system).losses(job.loader.training_batch(job.schedule, 1, pad))))
         system.load_state_dict(open_run(small).system.state_dict())
     torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
@@ -179,11 +181,25 @@ def test_tde_subtracts_the_pass_on_the_training_means_cancels_the_bias_and_keeps
     *factual, graph = model.encode(batch, Trace())
     means = [torch.cat(own).mean(0).expand_as(like) for own, like in zip((objects, pairs), factual, strict=True)]
     classify = model.classifier or partial(model.head.classify_pairs, graph=graph, trace=Trace())
-    outputs = (model.head(*inputs, graph) for inputs in (factual, means))
+    outputs = model.head(*factual, graph), model.head(*means, replace(graph, factual=factual))
     seen, imagined = (classify(own.pairs) + (0 if own.offsets is None else own.offsets) for own in outputs)
     offset = model.added[0].offset(graph, Trace())
     assert (seen - imagined).abs().mean() > 0.01 < offset.abs().mean()
     torch.testing.assert_close(model(batch).logits, seen - imagined + offset, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("head", LEARNED)
+def test_the_order_of_the_boxes_changes_no_prediction_even_under_tde(small, head):
+    sgg.compute_stats(blind := small.override({"extract": {"detector": None, "backbone": None, "boxes": "annotated"}}))
+    job = job_of(blind, head=head, debias="tde")
+    system, scenes = shaken(build_system(job.spec, job.inputs, small.folder)), job.prepared.scenes
+    store_means(system, job.loader, job.schedule.images)
+    rows = np.lexsort((-np.arange(len(scenes.boxes)), scenes.box_images))
+    turned = predictions(
+        system, Loader(replace(scenes, boxes=scenes.boxes[rows], labels=scenes.labels[rows]), job.spec.train)
+    )
+    for image, own in predictions(system, job.loader).items():
+        np.testing.assert_allclose(own.probabilities, turned[image].probabilities[::-1], atol=1e-4)
 
 
 @pytest.mark.parametrize("head", HEADS)

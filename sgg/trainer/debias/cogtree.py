@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -16,10 +17,10 @@ from sgg.trainer.interface.setup import Setup, TrainingData
 def find_concepts(confusion: np.ndarray) -> np.ndarray:
     """From [annotated, predicted] counts, the concept that each predicate is most often taken for.
 
-    A concept is a predicate that another one is mostly taken for. Where there is none, each stands alone.
+    A concept is a predicate that is mostly taken for itself, as another one is too. With none, each stands alone.
     """
     own, mostly = np.arange(len(confusion)), confusion.argmax(1)
-    concepts = np.unique(mostly[(mostly != own) & confusion.any(1)])
+    concepts = np.unique(mostly[(mostly != own) & (mostly[mostly] == mostly) & confusion.any(1)])
     if not len(concepts):
         return own
     concepts = concepts[np.argsort(-confusion.sum(0)[concepts], kind="stable")]  # a tie goes to the largest
@@ -43,6 +44,7 @@ class CogTree(Debias):
         beta: Dropout = 0.999
         """A predicate with n relations weighs (1 - beta) / (1 - beta ** n)."""
 
+    loss_weights: ClassVar[dict[str, float]] = {"tree": 1.0}
     needs_teacher = True
     allows_padding = True
     weights: Tensor
@@ -59,8 +61,9 @@ class CogTree(Debias):
     def compute_statistics(cls, settings: Settings, data: TrainingData) -> Mapping[str, np.ndarray]:
         confusion = np.zeros((len(data.scenes.vocabulary.predicates) - 1,) * 2, np.int64)
         for taught in data.teacher():
-            predicted = taught.probabilities[taught.relation_rows, 1:].argmax(1)
-            np.add.at(confusion, (data.scenes.relations[taught.relations, 2] - 1, predicted), 1)
+            chances = taught.probabilities[taught.relation_rows, 1:]
+            cells = data.scenes.relations[taught.relations, 2] - 1, chances.argmax(1)
+            np.add.at(confusion, cells, chances.any(1))  # a pair that the teacher pruned says nothing
         return {"concepts": find_concepts(confusion)}
 
     def __init__(self, settings: Settings, setup: Setup) -> None:

@@ -1,7 +1,7 @@
 """Group collaborative learning (Dong et al. 2022): classifiers on ever more predicates teach the later ones."""
 
 from itertools import combinations
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
@@ -38,6 +38,7 @@ class GroupCollaborativeLearning(Debias):
         floor: Share = 0.0005
         """No group ends at a smaller share of the relations than this."""
 
+    loss_weights: ClassVar[dict[str, float]] = {"distillation": 1.0}
     needs_linear_classifier = True
     allows_padding = True
     covers: Tensor

@@ -46,6 +46,7 @@ class ExternalCandidates:
         keys = self.scenes.labels[first].astype(np.int64) * self.classes + self.scenes.labels[second]
         starts, ends = np.searchsorted(self.keys, [keys, keys + 1])
         offered = (ends > starts) & (intersection(self.scenes.boxes[first], self.scenes.boxes[second]) > 0)
+        offered &= taught.probabilities[:, 1:].any(1)  # the teacher may have pruned a pair
         offered[taught.relation_rows] = False
         sizes, probabilities = (ends - starts)[offered], taught.probabilities[offered]
         cells = ragged.owners(sizes), self.seen[np.repeat(starts[offered], sizes) + ragged.positions(sizes), 2]

@@ -15,7 +15,7 @@ from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup, TrainingData
 from sgg.trainer.layers.linear import LabelLinear, Linear
 
-_MOST_NODES = 400
+MOST_NODES = 400
 _STATES_AT_ONCE = 2**20
 
 
@@ -98,7 +98,7 @@ class Kern(Head):
     def compute_statistics(cls, settings: Settings, data: TrainingData) -> Mapping[str, np.ndarray]:
         """Row c has the share of the images with class c that have each other class, or a second c."""
         scenes, classes = data.scenes, len(data.scenes.vocabulary.classes)
-        if not settings.object_graph or classes > _MOST_NODES:
+        if not settings.object_graph or classes > MOST_NODES:
             return {}
         boxes = np.ones(len(scenes.labels)), (scenes.box_images, scenes.labels)
         counts = sparse.csr_array(boxes, shape=(len(scenes), classes))
@@ -110,10 +110,10 @@ class Kern(Head):
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         width, refines = settings.node_width, setup.learns_labels and settings.object_graph
-        if setup.predicates > _MOST_NODES:
-            raise UserError(f"kern has a node for each predicate, and takes fewer than {_MOST_NODES}; prune the data")
-        if refines and setup.classes > _MOST_NODES:
-            raise UserError(f"kern takes fewer than {_MOST_NODES} classes; set train.kern.object_graph=false")
+        if setup.predicates > MOST_NODES:
+            raise UserError(f"kern has a node for each predicate, and takes fewer than {MOST_NODES}; prune the data")
+        if refines and setup.classes > MOST_NODES:
+            raise UserError(f"kern takes fewer than {MOST_NODES} classes; set train.kern.object_graph=false")
         self.objects = ObjectGraph(setup, width, settings.steps) if refines else None
         self.prior = FrequencyPrior(setup.priors)
         self.end_input, self.union_input = Linear(setup.width, width), Linear(setup.width, width)

@@ -43,8 +43,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def best(cls, scores: Tensor, share: float, most: int, graph: Graph) -> "Selection":
-        rounded = scores.detach().round(decimals=3)  # or rounding errors would order equal edges, as in TDE's pass
-        ranked = graph.pairs_by_image(rounded).masked_fill(~graph.pairs_filled, -math.inf)
+        ranked = graph.pairs_by_image(scores.detach()).masked_fill(~graph.pairs_filled, -math.inf)
         places = ranked.argsort(dim=1, descending=True, stable=True)[
             :, : min(most, math.ceil(share * graph.most_pairs))
         ]
@@ -121,7 +120,7 @@ class Squat(Head):
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
         settings, pairs = self.settings, pairs.float()
-        scores = [scorer(pairs, graph) for scorer in self.scorers]
+        scores = [scorer(graph.factual[1] if graph.factual else pairs, graph) for scorer in self.scorers]
         queries, for_edges, for_nodes = (
             Selection.best(own, share, settings.most_edges, graph)
             for own, share in zip(scores, (settings.rho, settings.beta, settings.beta), strict=True)

@@ -165,7 +165,7 @@ class VcTree(Head):
         self.subject_object = PairLinear(width, width)
 
     def forward(self, objects: Tensor, pairs: Tensor, graph: Graph) -> HeadOutput:
-        scores = self.scores(objects, graph)
+        scores = self.scores(graph.factual[0] if graph.factual else objects, graph)
         losses = {} if graph.targets is None else {"related": relatedness_loss(graph.at_pairs(scores), graph)}
         trees = Trees.spanning(scores.detach().sigmoid(), graph.filled)
         context = torch.cat([objects, self.object_context(objects, trees, graph)], dim=1)

@@ -150,6 +150,8 @@ class Graph(Layout):
     """[objects, classes, 4], only when detections are evaluated."""
     targets: Targets | None
     """In training only."""
+    factual: tuple[Tensor, Tensor] | None = None
+    """In a counterfactual pass, the true object and pair vectors. A head chooses its own graph from these."""
 
     def decide(self, logits: Tensor) -> Tensor:
         """[objects, classes] to labels: each box's best class, unless an overlapping detection has taken it."""

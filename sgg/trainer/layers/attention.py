@@ -39,7 +39,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, filled: Tensor, heads: in
     query, key, value = (own.unflatten(2, (heads, -1)).transpose(1, 2) for own in (query, key, value))
     visible = filled | ~filled[:, :1]  # an image with no key would give a softmax over nothing
     scores = (query / math.sqrt(key.shape[3])) @ key.mT
-    scores = scores + torch.where(visible, 0, -math.inf).to(scores.dtype)[:, None, None]
+    scores = scores + scores.new_zeros(visible.shape).masked_fill(~visible, -math.inf)[:, None, None]
     return (scores.softmax(3) @ value).transpose(1, 2).flatten(2)
 
 

@@ -80,7 +80,8 @@ class RelationModel(nn.Module):
 
         def counterfactual(bias: bool = True) -> Tensor:
             means = self.mean_object.expand_as(objects), self.mean_pair.expand_as(pairs)
-            return _plus(self._classify(*means, graph, Trace())[0], prior if bias else None)
+            imagined = replace(graph, factual=(objects, pairs))
+            return _plus(self._classify(*means, imagined, Trace())[0], prior if bias else None)
 
         logits = _plus(context, prior)
         for method in self.debias:

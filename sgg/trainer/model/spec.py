@@ -85,7 +85,8 @@ class Spec:
         values |= {"modules": [own.name for own in self.modules], "debias": [own.name for own in self.debias]}
         values["loss"] = self.loss.name
         values["frequency_bias"] |= not self.head.type.learned  # it has nothing else to predict from
-        wanted = self.train.context_loss or any(own.type.needs_context_loss for own in self.debias)
+        wanted = self.train.context_loss and not self.with_hook("predicate_loss")  # a plain loss would undo that one
+        wanted = wanted or any(own.type.needs_context_loss for own in self.debias)
         values["context_loss"] = wanted and values["frequency_bias"] and self.head.type.learned
         if values["learning_rate"] is None:
             values["learning_rate"] = _FINE_TUNING_RATE if self.train.init else _RATE
@@ -120,10 +121,14 @@ class Spec:
         if not any(own.type.needs_teacher for own in self.debias):
             return None
         train = self.for_training().train
-        plain = {"debias": [], "task": Task.PREDCLS, "loss_weights": {}}
-        return Spec.of(
-            train.model_copy(update=plain | ({} if train.task.gives_labels else {"select": None})), find_source
-        )
+        absent = {"first_pass", "object", *(name for own in self.debias for name in own.type.loss_weights)}
+        plain = {
+            "debias": [],
+            "task": Task.PREDCLS,
+            "loss_weights": {name: weight for name, weight in train.loss_weights.items() if name not in absent},
+            "select": None if (train.select or "").rpartition("/")[2] == train.task.object_metric else train.select,
+        }
+        return Spec.of(train.model_copy(update=plain), find_source)
 
     def with_hook(self, hook: str) -> list[ComponentSpec[Any]]:
         return [own for own in self.components if own.overrides(hook)]
