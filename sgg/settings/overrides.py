@@ -9,8 +9,9 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
-from sgg.errors import MAX_YAML_BYTES, UserError, suggestion
+from sgg.errors import MAX_YAML_BYTES, UserError, first_line, suggestion
 from sgg.settings.sections import TrainSettings
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -21,11 +22,22 @@ _FIXES = {
 }
 """By a part of the parser's complaint."""
 
+_MAX_VALUES, _MAX_CHARACTERS, _MAX_DEPTH = 200_000, 8 * MAX_YAML_BYTES, 32
+_TOO_DEEP = f"is nested beyond the limit of {_MAX_DEPTH} levels"
+
 
 def parse_yaml(text: str | bytes, where: object) -> Any:
     """With DVC's parser, so that both read the same values. In PyYAML's older dialect the predicate `on` is true."""
+    parser = YAML(typ="safe", pure=True)
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        if (document := parser.compose(text)) is None:
+            return None
+        _check_nodes(document, parser, where)
+        return parser.constructor.construct_document(document)
+    except RecursionError:
+        raise UserError(f"{where} {_TOO_DEEP}; flatten it") from None
+    except (AssertionError, TypeError, ValueError) as error:  # an unknown version of YAML, or a mapping as a key
+        raise UserError(f"{where} cannot be read as YAML: {first_line(error)}") from None
     except MarkedYAMLError as error:
         problem = " ".join(error.problem.split())
         if problem.startswith("found duplicate key"):
@@ -34,6 +46,37 @@ def parse_yaml(text: str | bytes, where: object) -> Any:
         raise UserError(f"{where}, line {error.problem_mark.line + 1}: {problem}{fix}") from None
     except YAMLError:
         raise UserError(f"{where} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _check_nodes(document: Node, parser: YAML, where: object) -> None:
+    """Visit each value as often as aliases repeat it, and count its whole dotted key, as `flatten` will."""
+    pending: list[tuple[Node, tuple[Node, ...], int]] = [(document, (), 0)]
+    values = characters = 0
+    while pending:
+        node, parents, key_length = pending.pop()
+        place = f"{where}, line {node.start_mark.line + 1}"
+        if node in parents:
+            raise UserError(f"{place}: &{node.anchor} holds an alias of itself; write the value out")
+        if len(parents) > _MAX_DEPTH:
+            raise UserError(f"{place}: a value {_TOO_DEEP}; flatten it")
+        characters, parents = characters + key_length, (*parents, node)
+        if isinstance(node, ScalarNode):
+            characters += len(node.value)
+            try:
+                if node.value != "<<":  # it merges two mappings, and is no value
+                    parser.constructor.construct_object(node)
+            except (AttributeError, LookupError, OverflowError, ValueError):
+                kind = str(node.tag).rpartition(":")[2].replace("timestamp", "date")
+                raise UserError(f"{place}: {node.value!r:.40} is no valid {kind}; put text in quotes") from None
+        else:
+            values += len(node.value)
+            if isinstance(node, MappingNode):
+                pending += [(own, parents, key_length + len(pair[0].value)) for pair in node.value for own in pair]
+            else:
+                pending += [(item, parents, key_length) for item in node.value]
+        if values > _MAX_VALUES or characters > _MAX_CHARACTERS:
+            limit = f"{_MAX_VALUES:,} values or {_MAX_CHARACTERS:,} characters"
+            raise UserError(f"{where} grows past the limit of {limit} once its aliases are written out; use fewer")
 
 
 def to_yaml(value: Any, flow: bool | None = False, old_dialect: bool = False) -> str:
@@ -79,6 +122,8 @@ def merge(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
     merged = copy.deepcopy(dict(values))
     for key, value in flatten(overrides).items():
         *parents, last = key.split(".")
+        if len(parents) > _MAX_DEPTH:
+            raise UserError(f"the setting {key:.40}... {_TOO_DEEP}; shorten its key")
         section = merged
         for parent in parents:
             if not isinstance(section.get(parent), dict):

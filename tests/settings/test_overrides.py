@@ -86,3 +86,39 @@ def test_overrides_win_and_the_last_one_stands(tmp_path):
     settings = opened(tmp_path, CLEAN, given).settings
     assert (settings.train.epochs, settings.train.debias, settings.data.source) == (3, ["bls", "tde"], None)
     assert settings.train.sections == {"eem": {"mu": 0.1}} and settings.train.head == "motifs"
+
+
+def doubling(first, next_one, lines=40):
+    return "\n".join(
+        [f"a0: &a0 {first}", *(f"a{n + 1}: &a{n + 1} {next_one.replace('@', f'*a{n}')}" for n in range(lines))]
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (doubling("[x]", "[@, @, @, @, @]", 12), "limit of 200,000 values"),
+        (doubling("{x: 1}", "{<<: [@, @, @, @, @]}", 12), "limit of 200,000 values"),
+        (doubling("x" * 10_000, "[@, @]", 11), "8,388,608 characters"),
+        (doubling("[x]", "[@]"), "32 levels"),
+        ("a: " + "[" * 600, "32 levels"),
+        ("a." * 500 + "a: 1", "32 levels"),
+        ("train: &t {imp: *t}", "line 1: &t holds an alias of itself"),
+        ("data:\n  source: 2024-13-01", "line 2: '2024-13-01' is no valid date; put text in quotes"),
+        ("memory: " + "9" * 5000, "line 1: .* no valid int"),
+        ("fast_paths: !!bool maybe", "no valid bool"),
+        ("? [[a]]\n: 1", "cannot be read as YAML"),
+    ],
+    ids=range(11),
+)
+def test_yaml_that_explodes_loops_or_holds_no_value_is_one_line_in_a_file_and_after_s(tmp_path, text, message):
+    with pytest.raises(UserError, match=message) as error:
+        opened(tmp_path, text)
+    assert "\n" not in str(error.value)
+    with pytest.raises(UserError, match=message):
+        opened(tmp_path, CLEAN, [f"train.mine={text}"])
+
+
+def test_anchors_and_merges_within_the_limits_are_read(tmp_path):
+    settings = opened(tmp_path, "stats: &seeded {seed: 7}\ntrain: {<<: *seeded, epochs: 2}").settings
+    assert (settings.train.seed, settings.train.epochs) == (7, 2)
