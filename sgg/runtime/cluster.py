@@ -8,10 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
 
+from sgg.console import say
 from sgg.errors import UserError
 from sgg.runtime.process import configure_process
 from sgg.settings.sections import Settings
@@ -23,6 +24,8 @@ _WORKER_BYTES = 700 * 2**20
 _CUDA_BYTES = 2 * 2**30
 """What a process takes with torch and Dask alone, and what it adds, on the GPU and off it, to use one."""
 _TASKS_ON_A_GPU = 4
+_POLL_SECONDS = 2
+_CLAIMS = "sgg-gpus"
 
 # Dask's threads would share torch's random state and one device's memory.
 _one_torch_task = threading.Lock()
@@ -33,8 +36,6 @@ class Cluster:
     device: str
     client: Any = None
     """A `distributed.Client`, or None for this process."""
-    ranks: dict[str, int] = field(default_factory=dict)
-    """Each worker's position among those of its machine, by name."""
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Light tasks, which threads may share. Results come in any order."""
@@ -51,7 +52,7 @@ class Cluster:
         """Torch tasks, one at a time in each process, started in order. Each is also given its device."""
         import dask
 
-        on_device = _OnDevice(function, self.device, self.ranks)
+        on_device = _OnDevice(function, self.device, on_worker=bool(self.client))
         if self.client:
             yield from self._completed(on_device, items, ahead=0)
             return
@@ -60,23 +61,37 @@ class Cluster:
 
     def _completed(self, function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
         """Only `ahead` tasks wait for each worker, so that few wait behind a long one while another worker is idle."""
-        from distributed import KilledWorker, as_completed
+        from distributed import KilledWorker, wait
         from distributed.comm import CommClosedError
 
-        remaining, running = iter(items), as_completed(loop=self.client.loop)
+        remaining, running = iter(items), set[Any]()
         try:
             while True:
-                free = max(1, self.client.scheduler_info()["n_workers"]) * (1 + ahead) - running.count()
+                workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+                free = max(1, len(workers)) * (1 + ahead) - len(running)
                 running.update(
-                    [self.client.submit(_Task(function, item), pure=False) for item in islice(remaining, max(free, 0))]
+                    self.client.submit(_Task(function, item), pure=False) for item in islice(remaining, max(free, 0))
                 )
-                if running.is_empty():
+                if not running:
                     return
-                yield next(running).result()
+                try:
+                    with self.client.as_current():
+                        done, running = wait(running, _POLL_SECONDS, "FIRST_COMPLETED")
+                except TimeoutError:  # workers may have joined meanwhile, or paused
+                    self._refuse_paused()
+                else:
+                    yield from (future.result() for future in done)
         except KilledWorker:
             raise UserError("one task killed several Dask workers; check their memory, then run again") from None
         except (CancelledError, CommClosedError):
             raise UserError("the Dask scheduler has gone; start it, and run this again to resume") from None
+
+    def _refuse_paused(self) -> None:
+        """A worker pauses near its memory limit, and one that holds a network never falls below that again."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        paused = workers and all(worker["status"] == "paused" for worker in workers)
+        if paused and not any(self.client.call_stack().values()):
+            raise UserError("every Dask worker has paused at its memory limit; start them with --memory-limit 0")
 
 
 class _Task:
@@ -93,18 +108,30 @@ class _Task:
 class _OnDevice:
     function: Callable[[Any, str], Any]
     device: str
-    ranks: dict[str, int]
+    on_worker: bool
 
     def __call__(self, item: Any) -> Any:
         import torch
 
         device = self.device
-        if self.ranks and device in ("auto", "cuda") and torch.cuda.is_available():
-            from distributed import get_worker
-
-            device = f"cuda:{self.ranks.get(str(get_worker().name), 0) % torch.cuda.device_count()}"
+        if self.on_worker and device in ("auto", "cuda") and torch.cuda.device_count() > 1:
+            device = f"cuda:{_claim_gpu(torch.cuda.device_count())}"
         with _one_torch_task:
             return self.function(item, device)
+
+
+def _claim_gpu(count: int) -> int:
+    """This worker's GPU: from its first task on, the one that the fewest living workers of its machine had then."""
+    from distributed import Lock, get_client, get_worker
+
+    address, client = get_worker().address, get_client()
+    with Lock(_CLAIMS):
+        if address not in (claims := client.get_metadata(_CLAIMS, {})):
+            hosts = {name: own["host"] for name, own in client.scheduler_info(n_workers=-1)["workers"].items()}
+            taken = Counter(gpu for name, gpu in claims.items() if hosts.get(name) == hosts[address])
+            claims[address] = min(range(count), key=taken.__getitem__)
+            client.set_metadata(_CLAIMS, claims)
+    return claims[address]
 
 
 def gpus_in_use(settings: Settings) -> list[int]:
@@ -145,15 +172,13 @@ def connect(settings: Settings, workers: int = 1) -> Iterator[Cluster]:
         target = address or stack.enter_context(_local_cluster(workers))
         try:
             client = stack.enter_context(Client(target, timeout=10, set_as_default=False))
-            client.wait_for_workers(1, timeout=600)
+            if not client.nthreads():
+                say(f"Waiting up to ten minutes for a worker to join {address}")
+                client.wait_for_workers(1, timeout=600)
         except (OSError, ValueError) as error:
             raise UserError(f"dask.scheduler: no cluster with workers answers at {address} ({error})") from None
         client.run(configure_process, ignore_interrupts=not address)  # Ctrl-C is this process's to report
-        ranks, on_host = {}, Counter[str]()
-        for worker in client.scheduler_info(n_workers=-1)["workers"].values():
-            ranks[str(worker["name"])] = on_host[worker["host"]]
-            on_host[worker["host"]] += 1
-        yield Cluster(settings.device, client, ranks)
+        yield Cluster(settings.device, client)
 
 
 @contextmanager

@@ -1,13 +1,23 @@
 """Where torch computes and in which precision, and copies that make neither the host nor a GPU wait."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sgg.console import say
 from sgg.errors import UserError
+
+Result = TypeVar("Result")
+
+_OTHER_BUILD = "install a build of torch for this GPU and its driver (with conda, set CONDA_OVERRIDE_CUDA)"
 
 
 def pick_device(setting: str = "auto") -> torch.device:
@@ -15,10 +25,69 @@ def pick_device(setting: str = "auto") -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     device = torch.device(setting)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(f"device is {setting}, but torch sees {torch.cuda.device_count()} GPUs; set device=auto")
+        problem = _unusable_gpu() or f"torch sees {torch.cuda.device_count()} GPUs; set device=auto"
+        raise UserError(f"device is {setting}, but {problem}")
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)  # streams and CUDA graphs belong to the current device
     return device
+
+
+def describe_device(setting: str) -> str:
+    """The device that a setting picks on this machine, and why, if that leaves a GPU idle."""
+    if (device := pick_device(setting)).type == "cuda":
+        return f"{device} ({torch.cuda.get_device_name(device)})"
+    problem = setting == "auto" and _unusable_gpu()
+    return f"the CPU, because {problem}" if problem else "the CPU"
+
+
+def say_device(setting: str) -> None:
+    """Each command that computes with torch calls this once."""
+    say(f"Running on {describe_device(setting)}")
+
+
+def _unusable_gpu() -> str | None:
+    """Why torch sees no GPU although the driver lists one, and the fix."""
+    if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return None
+    with suppress(OSError, subprocess.SubprocessError):
+        if b"GPU" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5, check=True).stdout:
+            build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
+            return f"this machine has a GPU that torch {torch.__version__}, {build}, cannot use; {_OTHER_BUILD}"
+    return None
+
+
+@contextmanager
+def explaining_gpu_errors(fix: str) -> Iterator[None]:
+    """A GPU that is full, or that this build of torch has no kernels for, is one line. `fix` names what to lower."""
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise UserError(f"the GPU is out of memory; {fix}, or set device=cpu") from None
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        raise UserError(f"torch {torch.__version__} has no kernels for this GPU; {_OTHER_BUILD}") from None
+
+
+@dataclass
+class Halving:
+    """Runs a function on batches of at most `size` items, and halves that for good whenever the GPU is full."""
+
+    size: int = sys.maxsize
+
+    def map(self, function: Callable[[Any], Result], items: Sequence[Any] | np.ndarray) -> Iterator[Result]:
+        """A result for each batch, in order. If a single item does not fit, torch's error passes."""
+        while len(batch := items[: self.size]):
+            try:
+                result = function(batch)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.size = len(batch) // 2
+                say(f"The GPU is out of memory; going on in batches of {self.size}")
+            else:
+                items = items[len(batch) :]
+                yield result
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -47,9 +116,18 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def true_float32(device: torch.device) -> AbstractContextManager[None]:
-    """cuDNN would otherwise round float32 to the 10 bits of TF32."""
-    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if device.type == "cuda" else nullcontext()
+@contextmanager
+def true_float32(device: torch.device) -> Iterator[None]:
+    """cuDNN would otherwise round float32 to the 10 bits of TF32. `cudnn.flags` fails once a caller has set these."""
+    cudnn: Any = torch.backends.cudnn
+    before = [(own, own.fp32_precision) for own in ((cudnn.conv, cudnn.rnn) if device.type == "cuda" else ())]
+    for operators, _ in before:
+        operators.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for operators, precision in before:
+            operators.fp32_precision = precision
 
 
 class FastPath:

@@ -1,8 +1,11 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 
 import pandas as pd
 import pytest
+import torch
+from distributed import LocalCluster, get_worker
 
 import sgg
 from sgg.errors import UserError
@@ -47,3 +50,31 @@ def test_an_address_that_is_none_is_one_line():
     settings = Settings.model_validate({"dask": {"scheduler": "nonsense://127.0.0.1:1"}})
     with pytest.raises(UserError, match=r"dask\.scheduler"), connect(settings):
         pass
+
+
+def in_process(workers, **options):
+    private = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    return LocalCluster(n_workers=workers, threads_per_worker=1, processes=False, **private, **options)
+
+
+def worker_and_device(_, device):
+    time.sleep(0.05)
+    return get_worker().address, device
+
+
+def test_workers_that_join_late_take_the_free_gpus(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    seen = set()
+    with in_process(1) as workers, connect(Settings(dask={"scheduler": workers.scheduler_address})) as cluster:
+        for result in cluster.map_on_devices(worker_and_device, takewhile(lambda _: len(seen) < 3, range(500))):
+            workers.scale(3)
+            seen.add(result)
+    assert len(dict(seen)) == 3 and sorted(device for _, device in seen) == ["cuda:0", "cuda:1", "cuda:2"]
+
+
+def test_workers_that_pause_at_their_memory_limit_are_one_line():
+    with in_process(1, memory_limit="10MB") as workers:
+        wait_until(lambda: workers.workers[0].status.name == "paused")
+        settings = Settings(dask={"scheduler": workers.scheduler_address})
+        with pytest.raises(UserError, match="--memory-limit 0"), connect(settings) as cluster:
+            list(cluster.map(abs, [1]))
