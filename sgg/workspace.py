@@ -26,6 +26,15 @@ def resolve(path: str, folder: Path) -> Path:
     return folder / Path(path.replace("\\", "/")).expanduser()
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(own for own in (path, *path.parents) if os.path.exists(own))  # noqa: PTH110 (never raises)
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in it, once it is made itself."""
+    return os.access(nearest_existing(folder), os.W_OK)
+
+
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
@@ -79,8 +88,9 @@ class Workspace:
 
     @property
     def memos(self) -> Path:
-        """Remembered hashes. Deleting them costs only time."""
-        return self.home / "cache" / "hashes"
+        """Remembered hashes. Deleting them costs only time. A shared `cache/` may be read-only."""
+        usual = self.home / "cache" / "hashes"
+        return usual if is_writable(usual) else self.home / "data" / ".hashes"
 
     def zero_shot_digest(self) -> str | None:
         """Of the list that `eval.zero_shot` names, if it names one."""

@@ -7,9 +7,13 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from sgg.errors import UserError
+from sgg.files.fingerprints import digest
 from sgg.structures.scenes import BACKGROUND, Vocabulary, normal_name
 
 Precision = Literal["float32", "bfloat16", "float16"]
+
+_VG150_CLASSES = "67d46bc3bd1ef8e7bd7af37c48317903"
+"""The digest of its 150 names, in the order that all its detectors share."""
 
 
 class FeatureShape(BaseModel):
@@ -25,7 +29,7 @@ class FeatureShape(BaseModel):
     class_boxes: bool = False
     """Whether the detector regresses a box for each class."""
     classes: tuple[str, ...] | None = None
-    """The name of each logit, background included, where the detector says."""
+    """The name of each logit, background included. None where the detector has none; see `for_dataset`."""
 
     @classmethod
     def pooled(cls, channels: int, grid: int, classes: tuple[str, ...] | None = None) -> "FeatureShape":
@@ -50,10 +54,18 @@ class FeatureShape(BaseModel):
             )
         return self.model_copy(update={"classes": (BACKGROUND, *(normal_name(name or "-") for name in classes))})
 
+    def for_dataset(self, vocabulary: Vocabulary) -> "FeatureShape":
+        """Unnamed logits have a known order only on VG150. Elsewhere `classes` is empty, and they match nothing."""
+        placeholders = tuple(f"label_{number}" for number in range(self.logits - 1))  # as Transformers makes them up
+        if not self.logits or (self.classes and self.classes[1:] != placeholders):
+            return self
+        known = self.logits == len(vocabulary.classes) and digest(vocabulary.classes[1:]) == _VG150_CLASSES
+        return self.model_copy(update={"classes": None if known else ()})
+
     def by_name(self, vocabulary: Vocabulary) -> np.ndarray:
-        """[logits]: the class that each is named as, or 0. Unnamed logits count as ours only if there are as many."""
-        if self.classes is None:
-            return np.arange(self.logits) * (self.logits == len(vocabulary.classes))
+        """[logits]: the class that each is named as, or 0. With `classes` of None they are in the dataset's order."""
+        if not self.classes:
+            return np.arange(self.logits) * (self.classes is None and self.logits == len(vocabulary.classes))
         return np.array([0, *(vocabulary.class_ids.get(normal_name(name), 0) for name in self.classes[1:])])
 
 
@@ -65,7 +77,7 @@ class Features(NamedTuple):
     union: np.ndarray
     """[1 + distinct unions, grid * grid * channels] as packed rows, channels last. Row 0 is the whole image."""
     pairs: np.ndarray
-    """[unordered pairs, 3] uint16: boxes i < j, in ascending order, and their row of `union`."""
+    """[unordered pairs, 3] uint16 or uint32: boxes i < j, in ascending order, and their row of `union`."""
     logits: np.ndarray
     """[boxes, logits] float32."""
     detections: np.ndarray

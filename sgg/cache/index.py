@@ -62,12 +62,19 @@ class Index:
         arrays = {name: getattr(self, name) for name in _SAVED}
         np.savez(file, format=FORMAT, store=self.store.location.name, **arrays)
         if location.read() != file.getvalue():
-            location.replace(file.getvalue())
+            try:
+                location.replace(file.getvalue())
+            except OSError:  # a read-only cache may have all of these images, in another selection
+                _own_location(workspace, self.name).replace(file.getvalue())
         _note(workspace, prepared, kind).replace(self.name.encode())
 
 
 def _location(workspace: Workspace, name: str) -> Location:
     return Location.of_cache(workspace) / "indexes" / f"{name}.npz"
+
+
+def _own_location(workspace: Workspace, name: str) -> Location:
+    return Location((workspace.home / "data" / "indexes" / f"{name}.npz").as_posix())
 
 
 def _note(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> Location:
@@ -88,10 +95,17 @@ def load_index(workspace: Workspace, prepared: Prepared, kind: BoxKind = "annota
     if not settings.has_cache:
         return None
     index = _noted_index(workspace, prepared, kind)
-    if not settings.classes or settings.ready_detections:
-        return index
     # Names change no feature, so they are no part of the store.
-    return replace(index, info=index.info.model_copy(update={"shape": index.info.shape.named(settings.classes)}))
+    shape, train = index.info.shape, workspace.settings.train
+    if settings.classes and not settings.ready_detections:
+        shape = shape.named(settings.classes)
+    shape = shape.for_dataset(prepared.scenes.vocabulary)
+    if shape.classes == () and train.labels == "detector" and not train.task.gives_labels:
+        raise UserError(
+            f"train.labels is detector, but {settings.detector} does not name its {shape.logits - 1:,} classes; "
+            "list them in its own order, without the background, as extract.classes"
+        )
+    return replace(index, info=index.info.model_copy(update={"shape": shape}))
 
 
 def _noted_index(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> Index:
@@ -109,7 +123,7 @@ def _noted_index(workspace: Workspace, prepared: Prepared, kind: BoxKind) -> Ind
 def open_index(workspace: Workspace, name: str) -> Index:
     location, cache = _location(workspace, name), Location.of_cache(workspace)
     command = workspace.command("extract", "data.", "extract.")
-    if (data := location.read()) is None:
+    if (data := location.read()) is None and (data := (location := _own_location(workspace, name)).read()) is None:
         raise UserError(f"{cache} has no features for these boxes and extract settings; run `{command}`")
     try:
         file = checked_arrays(data)

@@ -1,6 +1,6 @@
 """A folder of the cache, on a disk or in S3."""
 
-import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from sgg.files.fingerprints import read_checksummed, with_checksum
 from sgg.workspace import Workspace
 
 _S3 = "s3://"
+_AMAZON = r"https://s3(\.(?!us-gov)[a-z0-9-]+)?\.amazonaws\.com"
 _RETRIES = {"max_retries": 6}
 
 
@@ -67,12 +68,15 @@ class Location:
 
     @property
     def kvstore(self) -> dict[str, Any]:
-        """The same place for tensorstore, which does not read the endpoint from the environment as s3fs does."""
+        """The same place for tensorstore, which reads no endpoint from the environment or a profile as s3fs does."""
         if self.local:
-            return {"driver": "file", "path": f"{self.url}/"}
+            return {"driver": "file", "path": f"{self.local.resolve().as_posix()}/"}  # it refuses a path with ..
         bucket, _, path = self.url.removeprefix(_S3).partition("/")
-        variables = {"endpoint": "AWS_ENDPOINT_URL", "aws_region": "AWS_DEFAULT_REGION"}
-        given = {key: os.environ[name] for key, name in variables.items() if name in os.environ}
+        with self._filesystem() as fs:
+            client = fs.connect().meta
+        given = {"endpoint": client.endpoint_url, "aws_region": client.region_name}
+        if re.fullmatch(_AMAZON, client.endpoint_url):  # there tensorstore asks for the bucket's region
+            given = {}
         # The default of 32 retries would wait in silence for a quarter of an hour.
         return {"driver": "s3", "bucket": bucket, "path": f"{path}/", "s3_request_retries": _RETRIES, **given}
 

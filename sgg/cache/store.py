@@ -32,6 +32,8 @@ class StoreInfo(BaseModel):
     format: int = FORMAT
     weights: str
     """The fingerprint of the weights."""
+    revision: int = 0
+    """Of the way in which these networks are fed."""
     settings: dict[str, Any]
     shape: FeatureShape
     precision: Precision
@@ -53,7 +55,12 @@ class Store:
 
     @classmethod
     def named_by(
-        cls, cache: Location, weights: str, settings: ExtractSettings, ready: FeatureShape | None = None
+        cls,
+        cache: Location,
+        weights: str,
+        settings: ExtractSettings,
+        ready: FeatureShape | None = None,
+        revision: int = 0,
     ) -> "Store":
         """`ready` has the classes of ready detections and the channels of ready maps, which no weights decide."""
         facts: list[Any] = [
@@ -63,6 +70,8 @@ class Store:
         ]
         if settings.detector in settings.own_networks:  # it may take the number of its logits from them
             facts.append(len(settings.classes))
+        if revision:
+            facts.append({"revision": revision})
         return cls(cache / "stores" / digest(*facts)[:16])
 
     @classmethod
@@ -112,7 +121,8 @@ class Store:
                     scan.damaged.append(self.parts / name)
                 advance(1)
         if intact != known:
-            write_json(memo, sorted(intact))
+            with suppress(OSError):  # a lost memo only costs time
+                write_json(memo, sorted(intact))
         return scan
 
 

@@ -106,6 +106,6 @@ def file_digests(paths: Sequence[str | Path], memo: Path) -> np.ndarray:
             for rows in np.array_split(unread, -(-len(unread) // _FILES_AT_ONCE)):
                 digests[rows] = list(pool.map(file_digest, [paths[row] for row in rows.tolist()]))
                 advance(len(rows))
-        with replacing(memo) as temporary:
+        with suppress(OSError), replacing(memo) as temporary:
             np.savez(temporary, stamps=current[current != b""], digests=digests[current != b""])
     return digests

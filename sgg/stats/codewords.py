@@ -11,6 +11,8 @@ from sgg.structures.scenes import Scenes
 
 _DIMENSIONS = 256
 """Wider features are projected to this many at random, which keeps their distances and bounds the memory."""
+_MOST_CLUSTERS = 128
+"""In one K-means, whose cost is the product of its pairs and its clusters."""
 
 
 def draw_sample(scenes: Scenes, per_predicate: int, seed: int) -> np.ndarray:
@@ -40,16 +42,10 @@ def cached_features(reader: Reader, sample: np.ndarray) -> np.ndarray:
 
     from sgg.cache.rows import unpack
 
-    images, image_of = np.unique(sample[:, 0], return_inverse=True)
-    features = reader.read(images, ("roi", "union", "pairs"))
-    first = {name: ragged.offsets(reader.counts(images, name))[image_of] for name in ("roi", "union", "pairs")}
-    count, (low, high) = reader.counts(images, "roi")[image_of], np.sort(sample[:, 1:3], axis=1).T
-    pair = first["pairs"] + low * (2 * count - low - 1) // 2 + high - low - 1
-    rows = (
-        features.roi[first["roi"] + sample[:, 1]],
-        features.roi[first["roi"] + sample[:, 2]],
-        features.union[first["union"] + features.pairs[pair, 2]],
-    )
+    images, (low, high) = sample[:, 0], np.sort(sample[:, 1:3], axis=1).T
+    pairs = reader.take("pairs", images, low * (2 * reader.counts(images, "roi") - low - 1) // 2 + high - low - 1)
+    wanted = ("roi", sample[:, 1]), ("roi", sample[:, 2]), ("union", pairs[:, 2])
+    rows = (reader.take(name, images, own) for name, own in wanted)
     return np.hstack([_unit(unpack(torch.from_numpy(packed)).numpy()) for packed in rows])
 
 
@@ -73,6 +69,14 @@ def _projection(width: int) -> np.ndarray:
 
 def cluster(features: np.ndarray, predicates: np.ndarray, seed: int) -> np.ndarray:
     """[pairs]: the predicate that each pair's cluster is matched to, one to one, by its members' counts."""
+    present, clusters = np.unique(predicates), np.empty_like(predicates)
+    for group in np.array_split(present, -(-len(present) // _MOST_CLUSTERS)):
+        own = np.isin(predicates, group)
+        clusters[own] = _cluster_group(features[own], predicates[own], seed)
+    return clusters
+
+
+def _cluster_group(features: np.ndarray, predicates: np.ndarray, seed: int) -> np.ndarray:
     from scipy.optimize import linear_sum_assignment
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning

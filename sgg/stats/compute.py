@@ -1,5 +1,6 @@
 """`sgg stats`: one Dask task for each part of the cache, over the training split only."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +22,7 @@ from sgg.stats.counting import PAIR, Counts, marginals
 from sgg.stats.priors import FILE, Priors, inputs_of, load_priors
 from sgg.stats.summary import write_summary
 from sgg.stats.words import word_embeddings
+from sgg.structures import ragged
 from sgg.structures.scenes import Scenes
 from sgg.workspace import Workspace
 
@@ -53,7 +55,9 @@ def _words(
     classes, predicates, theirs = word_embeddings(settings.words, workspace.home, *lists)
     if not (index and detector):
         if settings.class_map and index:
-            raise UserError("stats.class_map needs a detector that names its classes")
+            raise UserError("stats.class_map needs the names of the detector's classes; list them as extract.classes")
+        if detector == ():
+            say("The detector's classes have no names, so none stands for one of ours; list them as extract.classes")
         return classes, predicates, None
     # GloVe gives near words such as man and woman the cosine of synonyms, and a phrase the vector of one word.
     by_meaning = settings.words.startswith("hf:")
@@ -75,9 +79,10 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
     vectors, predicate_vectors, class_map = words
     inputs, index = inputs_of(workspace, prepared, index), index if workspace.settings.extract.has_features else None
     sample = codewords.draw_sample(scenes, settings.samples, settings.seed)
+    sample_offsets = np.searchsorted(sample[:, 0], np.arange(len(scenes) + 1))
 
     def task(own: np.ndarray) -> _PartTask:
-        rows = np.flatnonzero(np.isin(sample[:, 0], own))
+        rows, _ = ragged.rows_of(sample_offsets, own)
         local = np.column_stack([np.searchsorted(own, sample[rows, 0]), sample[rows, 1:]])
         own_index = index and replace(
             index,
@@ -91,17 +96,19 @@ def compute_priors(workspace: Workspace, prepared: Prepared, index: Index | None
     part_of = index.part_of[images] if index else np.arange(len(images)) // _IMAGES_WITHOUT_PARTS
     order = np.argsort(part_of, kind="stable")
     groups = np.split(images[order], np.flatnonzero(np.diff(part_of[order])) + 1)
-    counts: list[Counts] = []
     features = np.empty(0) if index else codewords.label_features(scenes, vectors, sample)
-    with connect(workspace.settings) as cluster, progress("Counting", len(groups), "parts", keep=not like) as advance:
-        for part_counts, rows, part_features in cluster.map(_visit, map(task, groups)):
-            counts = [Counts.total([*counts, part_counts])] if len(counts) > 64 else [*counts, part_counts]
+
+    def visited() -> Iterator[Counts]:
+        nonlocal features
+        for counts, rows, part_features in cluster.map(_visit, map(task, groups)):
             if part_features is not None:
                 features = features if len(features) else np.empty((len(sample), part_features.shape[1]), np.float32)
                 features[rows] = part_features
             advance(1)
+            yield counts
 
-    total = Counts.total(counts)
+    with connect(workspace.settings) as cluster, progress("Counting", len(groups), "parts", keep=not like) as advance:
+        total = Counts.sum(visited())
     classes, predicates = len(scenes.vocabulary.classes), len(scenes.vocabulary.predicates)
     triples = np.column_stack(np.unravel_index(total.keys, (classes, classes, predicates)))
     subjects, objects = marginals(triples, total.weights, classes, predicates)

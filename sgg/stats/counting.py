@@ -1,5 +1,6 @@
 """Counting classes and triples. Counts of different images add up, in any order, to the same integers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from sgg.structures.scenes import Scenes
 
 PAIR = 720_720
 """The weight of one related pair, which its relations share. Every number up to 16 divides it."""
+_PAIRS_AT_ONCE = 2**18
 
 
 def relation_shares(scenes: Scenes) -> np.ndarray:
@@ -39,6 +41,23 @@ class Counts:
 
     @classmethod
     def of(cls, scenes: Scenes) -> "Counts":
+        """A few images at a time, since their pairs grow with the square of their boxes."""
+        pieces = np.cumsum(scenes.box_counts.astype(np.int64) ** 2) // _PAIRS_AT_ONCE
+        groups = np.split(np.arange(len(scenes)), np.flatnonzero(np.diff(pieces)) + 1)
+        return cls.sum(cls._of_piece(scenes.take(images)) for images in groups)
+
+    @classmethod
+    def sum(cls, counts: Iterable["Counts"]) -> "Counts":
+        """Of a stream. Counts wait until they outweigh the total so far, so that is sorted only a few times."""
+        held, waiting = list["Counts"](), 0
+        for count in counts:
+            held.append(count)
+            if (waiting := waiting + len(count.keys) + len(count.classes)) > len(held[0].keys) + _PAIRS_AT_ONCE:
+                held, waiting = [cls.total(held)], 0
+        return cls.total(held)
+
+    @classmethod
+    def _of_piece(cls, scenes: Scenes) -> "Counts":
         classes, predicates = len(scenes.vocabulary.classes), len(scenes.vocabulary.predicates)
         background = scenes.labels[_background_pairs(scenes)]
         triples = np.concatenate([scenes.triples, np.pad(background, ((0, 0), (0, 1)))])

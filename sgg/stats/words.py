@@ -7,6 +7,7 @@ import numpy as np
 
 from sgg.console import say
 from sgg.errors import UserError
+from sgg.files.fingerprints import digest
 from sgg.files.text import numbered_lines
 from sgg.pipeline.networks.hf import hub
 from sgg.pipeline.networks.weights import NetworkFiles
@@ -14,6 +15,7 @@ from sgg.structures.scenes import normal_name
 from sgg.workspace import resolve
 
 _TOKENIZER_FILES = ("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "*.model")
+_MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def word_embeddings(words: str, home: Path, classes: Sequence[str], *others: Sequence[str]) -> list[np.ndarray]:
@@ -27,17 +29,32 @@ def word_embeddings(words: str, home: Path, classes: Sequence[str], *others: Seq
         found = glove_vectors(local, [name for own in lists for name in own])
         if not found.keys() & classes:
             raise UserError(f"{local} has none of the classes; is it of their language?")
+        width, advice = len(next(iter(found.values()))), ""
     else:
-        found = _encode(
-            NetworkFiles(kind, f"stats.words: {words}", hub.find_model(source, local, _TOKENIZER_FILES)), *lists
-        )
+        files = NetworkFiles(kind, f"stats.words: {words}", hub.find_model(source, local, _TOKENIZER_FILES))
+        found, width = _encode(files, *lists)
+        advice = f"; for other languages, set stats.words={_MULTILINGUAL}"
     if missing := [name for name in classes[1:] if name not in found]:
-        say(f"{source} lacks {len(missing):,} labels, which start from random vectors: {', '.join(missing[:5])}")
-    known = np.array([found[name] for name in classes if name in found])
+        say(
+            f"{source} lacks {len(missing):,} labels, which start from random vectors: {', '.join(missing[:5])}{advice}"
+        )
+    known = [found[name] for name in classes if name in found]
+    scale = np.sqrt(np.mean(np.square(known))) if known else 1.0
+    found = _told_apart(found, scale)
     names = [name for own in (classes, *others) for name in own]
-    noise = np.random.default_rng(0).normal(0, np.sqrt(np.mean(known**2)), (len(names), known.shape[1]))
+    noise = np.random.default_rng(0).normal(0, scale, (len(names), width))
     vectors = np.array([found.get(name, row) for name, row in zip(names, noise, strict=True)], np.float32)
     return np.split(vectors, np.cumsum([len(own) for own in (classes, *others)])[:-1])
+
+
+def _told_apart(found: dict[str, np.ndarray], scale: float) -> dict[str, np.ndarray]:
+    """Of names with one vector, such as traffic light and traffic sign, all but the shortest add noise of their own."""
+    owners, apart = dict[bytes, str](), dict(found)
+    for name in sorted(found, key=len):
+        if owners.setdefault(found[name].tobytes(), name) != name:
+            rng = np.random.default_rng(int(digest(name), 16))
+            apart[name] = found[name] + rng.normal(0, scale / 2, len(found[name]))
+    return apart
 
 
 def glove_vectors(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -76,8 +93,8 @@ def _read_glove(path: Path, wanted: set[str]) -> dict[str, np.ndarray]:
     return vectors
 
 
-def _encode(files: NetworkFiles, *lists: Sequence[str]) -> dict[str, np.ndarray]:
-    """The mean of each name's tokens, scaled to a root mean square of 1."""
+def _encode(files: NetworkFiles, *lists: Sequence[str]) -> tuple[dict[str, np.ndarray], int]:
+    """The mean of each name's tokens, scaled to a root mean square of 1, and its width. An unknown token gives none."""
     import torch
     from transformers import AutoModel, AutoTokenizer
 
@@ -87,9 +104,13 @@ def _encode(files: NetworkFiles, *lists: Sequence[str]) -> dict[str, np.ndarray]
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # it loads even so, and makes all labels one word
         raise UserError(f"{files.name} has no vocabulary; add its tokenizer's files")
     found: dict[str, np.ndarray] = {}
+    by_tokens: dict[tuple[int, ...], np.ndarray] = {}  # equal tokens in two batches would differ by their rounding
     with torch.inference_mode():
         for names in (own[start : start + 256] for own in lists for start in range(0, len(own), 256)):
             tokens = tokenizer(list(names), padding=True, truncation=True, return_tensors="pt")
             sums = (encoder(**tokens).last_hidden_state * tokens["attention_mask"][..., None]).sum(1).numpy()
-            found = dict(zip(names, sums / np.sqrt(np.mean(sums**2, axis=1, keepdims=True)), strict=True)) | found
-    return found
+            vectors = sums / np.sqrt(np.mean(sums**2, axis=1, keepdims=True))
+            for name, vector, ids, mask in zip(names, vectors, tokens.input_ids, tokens.attention_mask, strict=True):
+                if tokenizer.unk_token not in tokenizer.tokenize(name):
+                    found[name] = by_tokens.setdefault(tuple(ids[mask.bool()].tolist()), vector)
+    return found, sums.shape[1]

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 import s3fs
+import tensorstore
 
 import sgg
 from sgg.cache import location
@@ -73,3 +74,16 @@ def test_a_server_that_has_stopped_is_one_line(environment, small, tmp_path, mon
     index = replace(index_of(small), store=Store(Location("s3://features/store")))
     with pytest.raises(UserError, match="out of reach"):
         Reader(index).read(index.part_of[:1])
+
+
+@pytest.mark.parametrize("source", ["AWS_ENDPOINT_URL_S3", "profile"])
+def test_reads_go_to_the_endpoint_that_writes_go_to(environment, _port, tmp_path, monkeypatch, source):
+    url = aws_environment(_port)["AWS_ENDPOINT_URL"]
+    (tmp_path / "config").write_text(f"[default]\nendpoint_url = {url}\n" if source == "profile" else "")
+    environment(AWS_CONFIG_FILE=str(tmp_path / "config"))
+    for name in {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"} - {source}:
+        monkeypatch.delenv(name)
+    place = Location("s3://features/endpoint")
+    assert place.kvstore["endpoint"] == url
+    (place / source).write(b"written")
+    assert tensorstore.KvStore.open(place.kvstore).result().read(source).result().value == b"written"

@@ -1,5 +1,7 @@
 """A detector whose classes are not the dataset's."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -59,3 +61,26 @@ def test_an_untrained_model_has_the_detectors_scores_for_the_classes_that_it_kno
 def test_a_detector_that_lacks_a_class_cannot_give_the_labels(partly_known):
     with pytest.raises(sgg.UserError, match="does not score 4 of the classes, such as 'c1'"):
         job_of(partly_known, task="sgdet", labels="detector").build_system()
+
+
+UNNAMED = FeatureShape(roi=4, channels=2, grid=1, logits=7)
+
+
+def test_unnamed_logits_match_no_class_although_there_are_as_many(tmp_path, capsys):
+    workspace = build(tmp_path, shape=UNNAMED)
+    assert "list them as extract.classes" in capsys.readouterr().err
+    assert not job_of(workspace, task="sgcls").build_system().model.object_classifier.class_of.any()
+    with pytest.raises(sgg.UserError, match=r"does not name its 6 classes.*extract\.classes"):
+        job_of(workspace, task="sgcls", labels="detector")
+    sgg.compute_stats(named := workspace.override({"extract.classes": ["c6", "c1", "c2", "c3", "c4", "c5"]}))
+    classifier = job_of(named, task="sgcls", labels="detector").build_system().model.object_classifier
+    assert classifier.class_of.tolist() == [0, 6, 1, 2, 3, 4, 5]
+
+
+def test_only_vg150_has_a_known_order(test_data):
+    [path] = (test_data / "vg150-mini").glob("*dicts*.json")
+    names = sorted(json.loads(path.read_text())["label_to_idx"])
+    shape = UNNAMED.model_copy(update={"logits": 151})
+    vg150, other = (Vocabulary((BACKGROUND, *own), (BACKGROUND, "on")) for own in (names, [*names[1:], "zoo"]))
+    assert shape.for_dataset(vg150).by_name(vg150).tolist() == list(range(151))
+    assert not shape.for_dataset(other).by_name(other).any()

@@ -95,3 +95,18 @@ def test_a_predicate_is_embedded_as_a_class_of_its_name_would_be(small):
     vocabulary = Vocabulary((BACKGROUND, "dog", "sitting on"), (BACKGROUND, "sitting on", "under"))
     classes, predicates = word_embeddings(StatsSettings().words, small.home, vocabulary.classes, vocabulary.predicates)
     assert predicates.shape == classes.shape and [np.array_equal(classes[2], own) for own in predicates] == [0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("words", "names"),
+    [
+        (StatsSettings().words, ["杯子", "桌子", "🐕", "🐈"]),
+        (StatsSettings().words, ["cafe", "café", "dog"]),
+        ("glove:glove.txt", ["traffic", "traffic light", "traffic sign"]),
+    ],
+)
+def test_different_names_get_different_vectors(tmp_path, words, names):
+    (tmp_path / "glove.txt").write_text(CLEAN)
+    for vectors in word_embeddings(words, tmp_path, [BACKGROUND, *names], [BACKGROUND, *names]):
+        distances = np.linalg.norm(vectors[:, None] - vectors, axis=2)[np.triu_indices(len(vectors), 1)]
+        assert distances.min() > 0.05 * np.linalg.norm(vectors, axis=1).mean()

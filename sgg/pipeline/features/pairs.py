@@ -53,4 +53,5 @@ def distinct_unions(boxes: np.ndarray, pairs: np.ndarray, size: tuple[int, int])
     # As one 16-byte value each, boxes sort several times faster than with `axis=0`.
     _, firsts, rows = np.unique(unions.view("V16").ravel(), return_index=True, return_inverse=True)
     whole = np.array([[0, 0, *size]], np.float32)
-    return np.concatenate([whole, unions[firsts]]), np.column_stack([pairs, rows + 1]).astype(np.uint16)
+    dtype = np.uint16 if len(firsts) < 2**16 else np.uint32  # from 363 boxes on
+    return np.concatenate([whole, unions[firsts]]), np.column_stack([pairs, rows + 1]).astype(dtype)
