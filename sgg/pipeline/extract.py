@@ -4,6 +4,8 @@ import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
@@ -14,13 +16,13 @@ from sgg.cache.store import FEATURE_SETTINGS, FORMAT, Scan, Store, StoreInfo
 from sgg.console import progress, say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
-from sgg.files.atomic import exclusive, write_json
+from sgg.files.atomic import exclusive, to_json, write_json
 from sgg.files.fingerprints import DIGESTS, digest
 from sgg.pipeline import plan
-from sgg.pipeline.networks.weights import fingerprint, locate
+from sgg.pipeline.networks.weights import fingerprint, locate_in
 from sgg.runtime.cluster import connect, gpus_in_use
 from sgg.structures.task import BoxKind
-from sgg.workspace import Workspace
+from sgg.workspace import Workspace, is_writable, nearest_existing
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def extract(workspace: Workspace) -> Extraction:
     prepared, settings = load_prepared(workspace), workspace.settings.extract
     summary = workspace.folder / "cache" / "index.json"
     if not settings.has_cache:
-        write_json(summary, {"format": FORMAT, "store": None})
+        _write_summary(summary, {"store": None})
         return Extraction(None)
 
     # A worker gets the user's classes as they are now, and needs no copy of their files.
@@ -55,8 +57,20 @@ def extract(workspace: Workspace) -> Extraction:
     if settings.classes:
         load_index(workspace, prepared)  # it checks their number
         digests["classes"] = digest(settings.classes)
-    write_json(summary, {"format": FORMAT, "store": indexes["annotated"].store.location.name, **digests})
+    _write_summary(summary, {"store": indexes["annotated"].store.location.name, **digests})
     return extraction
+
+
+def _write_summary(path: Path, values: dict[str, Any]) -> None:
+    """A read-only `cache/` serves as long as it has this very summary."""
+    values = {"format": FORMAT, **values}
+    if path.is_file() and path.read_bytes() == to_json(values):
+        return
+    if not is_writable(path.parent):
+        raise UserError(
+            f"{path.parent} is read-only; move it or its link elsewhere, and name that folder as extract.cache"
+        )
+    write_json(path, values)
 
 
 def _keys(workspace: Workspace, prepared: Prepared, ready: plan.ReadyInputs) -> plan.Keys:
@@ -71,9 +85,17 @@ def _keys(workspace: Workspace, prepared: Prepared, ready: plan.ReadyInputs) -> 
 def _complete_store(workspace: Workspace, prepared: Prepared) -> tuple[Extraction, dict[BoxKind, Index]]:
     ready = plan.ReadyInputs.of(workspace, prepared.scenes)
     weights, keys = fingerprint(workspace), _keys(workspace, prepared, ready)
-    store = Store.named_by(Location.of_cache(workspace), weights, workspace.settings.extract, ready.shape)
+    revision = locate_in(workspace).revision
+    store = Store.named_by(Location.of_cache(workspace), weights, workspace.settings.extract, ready.shape, revision)
     info, scan, computed = store.info(), store.scan(workspace.memos), 0
-    if info is None or scan.damaged or np.any(list(plan.pending(keys, keys_of(scan.parts)).values())):
+    lacking = int(np.any(list(plan.pending(keys, keys_of(scan.parts)).values()), axis=0).sum())
+    if store.location.local and not is_writable(store.location.local / "parts"):
+        if info is None or lacking:
+            raise UserError(
+                f"{Location.of_cache(workspace)} is read-only, and lacks the features of {lacking:,} images with these "
+                "settings; have its owner run `sgg extract`, or point extract.cache to a folder of your own"
+            )
+    elif info is None or scan.damaged or lacking:
         with exclusive(store.location.local or workspace.memos / store.location.name):
             scan = store.scan(workspace.memos)  # another command may have finished meanwhile
             _remove_unfinished(scan)  # first, since they may be what fills the disk
@@ -110,6 +132,7 @@ def _compute(
     """Write the wanted entries as new parts, and return their names."""
     from sgg.pipeline import worker
     from sgg.pipeline.networks.interface import Ready
+    from sgg.runtime.devices import say_device
 
     scenes, settings = prepared.scenes, workspace.settings.extract
 
@@ -130,14 +153,21 @@ def _compute(
     with ExitStack() as stack:
         stack.callback(worker.unload)
         cluster = stack.enter_context(connect(workspace.settings, len(gpus_in_use(workspace.settings))))
+        if not cluster.client:
+            say_device(workspace.settings.device)
         if (info := store.info()) is None:
             first = task(np.arange(min(len(scenes), 32)))
             first = replace(first, keys=[{"annotated": ""}] * len(first.keys))
             [(shape, precision)] = cluster.map_on_devices(worker.probe, [first])
             recorded = settings.model_dump(include=FEATURE_SETTINGS)
-            config = locate(settings, workspace.weights_home, workspace.sources).detector_config()
+            files = locate_in(workspace)
             info = StoreInfo(
-                weights=weights, settings=recorded, shape=shape, precision=precision, detector_config=config
+                weights=weights,
+                revision=files.revision,
+                settings=recorded,
+                shape=shape,
+                precision=precision,
+                detector_config=files.detector_config(),
             )
 
         sizes = plan.estimate_bytes(scenes, wanted, info.shape, settings, ready.detections)
@@ -148,11 +178,14 @@ def _compute(
         groups = plan.group(scenes, sizes, settings.part_size)
         tasks = (replace(task(images), precision=info.precision) for images in groups)
 
-        written, failures = set(), []
+        written, devices, failures = set(), set(), []
         advance = stack.enter_context(progress("Extracting", total))
         extract_part = partial(worker.extract_part, advance=None if cluster.client else advance)
         for result in cluster.map_on_devices(extract_part, tasks):
             advance(result.images if cluster.client else 0)
+            if cluster.client and result.device not in devices:
+                devices.add(result.device)
+                say(f"Running on {result.device}")
             failures += result.failures
             written.update([result.name] if result.name else [])
     for failure in failures[1:]:
@@ -164,7 +197,7 @@ def _compute(
 
 def _check_room(store: Location, needed: int) -> None:
     if store.local:
-        existing = next(folder for folder in (store.local, *store.local.parents) if folder.exists())
+        existing = nearest_existing(store.local)
         free = shutil.disk_usage(existing).free
         if needed > free:
             raise UserError(

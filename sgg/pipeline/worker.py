@@ -1,7 +1,9 @@
 """Extraction's Dask tasks. A worker loads its model once and keeps it for the following parts."""
 
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +14,7 @@ from sgg.errors import UserError
 from sgg.pipeline.features.extractor import Extractor, Request
 from sgg.pipeline.networks.interface import Ready
 from sgg.pipeline.networks.weights import fingerprint
-from sgg.runtime.devices import pick_device
+from sgg.runtime.devices import describe_device, pick_device
 from sgg.structures.scenes import SPLITS, Scenes
 from sgg.structures.task import BoxKind
 from sgg.workspace import Workspace
@@ -55,6 +57,8 @@ class PartResult(NamedTuple):
     name: str | None
     images: int
     failures: list[str]
+    device: str
+    """With its machine, in words."""
 
 
 _loaded: dict[tuple[str, str, str, str], Extractor] = {}
@@ -108,4 +112,9 @@ def extract_part(task: PartTask, device: str, advance: Callable[[int], None] | N
             advance(1)
     in_order = {key: entries[image, key] for image, key in sorted(entries)}
     name = write_part(task.parts, in_order, task.workspace.settings.extract.compressor) if entries else None
-    return PartResult(name, len(task.keys), failures)
+    return PartResult(name, len(task.keys), failures, _describe(device))
+
+
+@cache
+def _describe(device: str) -> str:
+    return f"{platform.node()}: {describe_device(device)}"

@@ -35,7 +35,7 @@ def test_a_fitted_detector_is_what_extraction_takes(workspace, capfd):
     metrics = fit_detector(workspace)
     printed = capfd.readouterr()
     assert printed.out == ""
-    assert [line.split()[0] for line in printed.err.splitlines()] == ["Fitting", "Validating"]
+    assert [line.split()[0] for line in printed.err.splitlines()] == ["Running", "Fitting", "Validating"]
     folder, prepared = workspace.folder / "detector", load_prepared(workspace)
     assert sorted(path.name for path in folder.iterdir()) == ["config.yaml", "metrics.json", "model.pth"]
     assert json.loads((folder / "metrics.json").read_text()) == metrics
@@ -102,3 +102,35 @@ def test_a_failed_fit_says_why_and_leaves_the_last_detector(workspace):
     with pytest.raises(UserError, match="cannot be read as a photo"):
         fit_detector(workspace)
     assert (folder / "model.pth").read_text() == "the last one"
+
+
+def fail_at(step, error, monkeypatch):
+    from detectron2.engine import SimpleTrainer
+
+    def run_step(trainer, original=SimpleTrainer.run_step):
+        if trainer.iter + 1 == step:
+            raise error
+        original(trainer)
+
+    monkeypatch.setattr(SimpleTrainer, "run_step", run_step)
+
+
+def test_an_interrupted_fit_resumes_to_the_weights_of_an_undisturbed_one(workspace, capfd, monkeypatch):
+    workspace, path = (
+        workspace.override({"device": "cpu", "detector.steps": 4}),
+        workspace.folder / "detector/model.pth",
+    )
+    fit_detector(workspace)
+    undisturbed = path.read_bytes()
+    path.write_bytes(b"the last one")
+    with monkeypatch.context() as patch:
+        fail_at(3, KeyboardInterrupt, patch)
+        with pytest.raises(KeyboardInterrupt):
+            fit_detector(workspace)
+        fail_at(1, torch.OutOfMemoryError(), patch)
+        with pytest.raises(UserError, match=r"out of memory; lower detector\.batch_size"):
+            fit_detector(workspace.override({"detector.seed": 1}))
+    assert "interrupted fit had other settings" in capfd.readouterr().err
+    fit_detector(workspace)
+    assert "Resuming after step 2 of 4" in capfd.readouterr().err
+    assert path.read_bytes() == undisturbed and not list(workspace.folder.glob(".detector.partial"))

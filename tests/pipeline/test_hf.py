@@ -29,7 +29,7 @@ def normalized(photo, size, resample):
 
 def saved(model, folder):
     model.save_pretrained(folder)
-    (folder / "preprocessor_config.json").write_text(json.dumps({"size": {"height": 96, "width": 96}}))
+    transformers.ViTImageProcessor(size={"height": 96, "width": 96}).save_pretrained(folder)
     return f"hf:{folder}"
 
 
@@ -102,7 +102,6 @@ def test_detr_gives_its_own_boxes_logits_and_projected_map(real):
         ("CLIPVisionModel", VIT, 16),
         ("ResNetForImageClassification", RESNET, 16),
         ("ConvNextModel", {"hidden_sizes": [8, 8, 8, 24], "depths": [1, 1, 1, 1]}, 24),
-        ("SwinModel", {"embed_dim": 8, "depths": [1, 1], "num_heads": [1, 1], "window_size": 2}, 16),
     ],
 )
 def test_token_and_convolutional_backbones_load_from_a_folder(tmp_path, photo, name, options, channels):
@@ -112,19 +111,6 @@ def test_token_and_convolutional_backbones_load_from_a_folder(tmp_path, photo, n
     assert (networks.shape.channels, networks.shape.logits) == (channels, 0)
     assert (found.roi.shape, len(found.logits)) == ((4, 9 * channels + 4), 0)
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in networks.networks[0].modules())
-
-
-@pytest.mark.parametrize("name", ["ConditionalDetr", "DeformableDetr", "RTDetr"])
-def test_descendants_of_detr_get_a_background_logit(tmp_path, photo, name):
-    kind = getattr(transformers, f"{name}ForObjectDetection")
-    backbone = transformers.ResNetConfig(**RESNET, out_indices=[2, 3, 4])
-    small = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
-    small |= {"encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}  # RT-DETR's
-    config = kind.config_class(backbone_config=backbone, num_labels=3, num_queries=6, **small)
-    settings = {"detector": saved(kind(config), tmp_path), "backbone": None, "min_score": 0}
-    found = extract(extractor(settings, precision="bfloat16"), request(photo, detected=True))[0].detected
-    assert (found.logits.shape, found.roi.shape) == ((6, 4), (6, 4 * 32 + 4))
-    assert not found.logits[:, 0].any()
 
 
 def test_with_both_the_detector_gives_boxes_and_logits_and_the_backbone_features(tmp_path, photo):

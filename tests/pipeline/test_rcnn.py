@@ -8,6 +8,7 @@ from torchvision.ops import nms
 
 from sgg.errors import UserError
 from sgg.pipeline.features import extractor as extractor_module
+from sgg.pipeline.networks.checkpoints import read_weights
 from sgg.pipeline.networks.rcnn.proposals import choose_detections
 from sgg.settings.sections import ExtractSettings
 from sgg.structures.boxes import pairwise_iou, union
@@ -178,3 +179,42 @@ def test_features_that_are_never_finite_are_an_error(tmp_path, photo, annotated)
     error = extract(networks, request(photo, annotated=annotated, detected=not annotated))[0]
     assert isinstance(error, UserError)
     assert "photo.png gives features that are not finite" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("size", "resized"),
+    [
+        ((500, 333), (900, 600)),
+        ((333, 500), (600, 900)),
+        ((500, 281), (1000, 562)),
+        ((500, 123), (1000, 246)),
+        ((1024, 417), (999, 407)),
+        ((5000, 1), (1000, 32)),
+    ],
+)
+def test_maskrcnn_benchmark_rounds_the_long_side_down(size, resized):
+    from sgg.pipeline.networks.rcnn.maskrcnn import _CONVENTIONS
+
+    assert _CONVENTIONS.sizing.resized(size) == resized
+
+
+@pytest.mark.parametrize("variant", ["attributes", "class-agnostic"])
+def test_a_maskrcnn_head_takes_its_widths_from_the_tensors(test_data, tmp_path, variant):
+    folder = test_data / "maskrcnn-tiny"
+    expected = {key: np.array(value) for key, value in json.loads((folder / "expected.json").read_text()).items()}
+    weights, features = read_weights(folder / "model_final.pth"), expected["given_features"]
+    half = features.shape[1] // 2
+    for key, value in list(weights.items()):
+        if variant == "class-agnostic" and ".predictor.bbox_pred." in key:
+            weights[key] = value[:8]
+        elif variant == "attributes" and ".fc7." in key:
+            weights[key], weights[key.replace(".box.", ".attribute.")] = value[:half], value[half:]
+        elif variant == "attributes" and ".box.predictor." in key and value.ndim == 2:
+            weights[key] = value[:, :half]
+    torch.save({"model": weights}, tmp_path / "model.pth")
+    networks = extractor({"detector": f"maskrcnn:{tmp_path / 'model.pth'}", "backbone": None}, dtype="float16")
+    _, given, found = extract(networks, request(folder / "picture.png", expected["given_boxes"], detected=True))[0]
+    np.testing.assert_allclose(
+        values(given.roi), features[:, : half if variant == "attributes" else None], atol=1e-3, rtol=2**-11
+    )
+    assert len(found.detections) > 5 and networks.shape.class_boxes == (variant == "attributes")

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import copy, deepcopy
 from functools import partial
 from itertools import product, repeat
@@ -24,13 +24,14 @@ from sgg.pipeline.networks.interface import Network
 from sgg.pipeline.networks.rcnn.config import require_detectron2
 from sgg.pipeline.networks.ready import ReadyDetections, ReadyMaps
 from sgg.pipeline.networks.weights import NetworkFiles, locate
-from sgg.runtime.devices import has_bfloat16, threads, use_fast_paths
+from sgg.runtime.devices import Halving, explaining_gpu_errors, has_bfloat16, threads, use_fast_paths
 from sgg.runtime.user_code import Source
 from sgg.settings.sections import ExtractSettings
 
 __all__ = ["Extracted", "Extractor", "Request"]
 
 _MOST_LANES = 8  # each holds an image's activations, and all share the interpreter's lock
+_LESS_MEMORY = "lower extract.size, take a smaller network"
 _TRIAL_IMAGES = 4
 _TRIAL_BOXES = 16
 _STAND_INS = np.array([[0, 0, 4, 4], [3, 1, 8, 6], [1, 5, 3, 7], [5, 6, 6, 7]], np.float32) / 8
@@ -39,6 +40,8 @@ _STAND_INS = np.array([[0, 0, 4, 4], [3, 1, 8, 6], [1, 5, 3, 7], [5, 6, 6, 7]], 
 
 MEAN_COSINE = 0.999
 WORST_COSINE = 0.998
+
+_Started = Callable[[], list[Encoding]]
 
 
 class Extractor:
@@ -58,7 +61,8 @@ class Extractor:
         """
         self.settings, self.device, self._fast_paths = settings, device, fast_paths
         files = locate(settings, home, sources)
-        with quiet():
+        self._halving = Halving()
+        with quiet(), explaining_gpu_errors(_LESS_MEMORY):
             self.exact = [
                 _load(network, network is files.detector, settings, ready).eval().requires_grad_(False).to(device)
                 for network in (files.detector, files.backbone)
@@ -68,7 +72,8 @@ class Extractor:
             use_fast_paths(network, fast_paths)
         scores = self.exact[0].shape.model_dump(include={"logits", "class_boxes", "classes"})
         self.shape = self.exact[-1].shape.model_copy(update=scores)
-        self._use(precision if precision in candidates(device) else "float32")
+        with explaining_gpu_errors(_LESS_MEMORY):
+            self._use(precision if precision in candidates(device) else "float32")
 
     def without_detector(self) -> "Extractor":
         """For boxes whose labels are given: only the network that supplies features runs."""
@@ -78,24 +83,27 @@ class Extractor:
 
     def run(self, requests: Sequence[Request]) -> Iterator[tuple[int, Extracted | UserError]]:
         """Each request's position, in any order, with its features or the reason why it has none."""
-        running: deque[Callable[[], Encoding]] = deque()
-        with self._lanes(len(requests)) as (start, ahead):
+        running: deque[_Started] = deque()
+        with explaining_gpu_errors(_LESS_MEMORY), self._lanes(len(requests)) as (start, ahead):
             for images, failures in read_batches(requests, [network.sizing for network in self.networks], self.device):
                 yield from failures
                 if images:
                     running.append(start(images))
                 if len(running) > ahead:
                     yield from self._finish(running.popleft()())
-            for encoding in running:
-                yield from self._finish(encoding())
+            for started in running:
+                yield from self._finish(started())
 
     @contextmanager
-    def _lanes(self, images: int) -> Iterator[tuple[Callable[[list[Decoded]], Callable[[], Encoding]], int]]:
+    def _lanes(self, images: int) -> Iterator[tuple[Callable[[list[Decoded]], _Started], int]]:
         """A function that starts a batch and returns how to get it, and how many to start before waiting for one.
 
         Cores work on an image each: sharing one, they would meet after every operator, and idle through the small ones.
         """
-        encode = partial(Encoding, networks=self.networks, settings=self.settings)
+
+        def encode(batch: list[Decoded]) -> list[Encoding]:
+            return list(self._halving.map(partial(Encoding, networks=self.networks, settings=self.settings), batch))
+
         cores = torch.get_num_threads()
         lanes = cores // (each := -(-cores // max(1, min(images, _MOST_LANES))))
         allowed = self._fast_paths and all(network.thread_safe for network in self.networks)
@@ -115,11 +123,13 @@ class Extractor:
         choices = candidates(self.device) if may_narrow else []
         images = self._trial_images(requests) if choices else []
         self._use("float32")
-        exact = self._trial(images, "float16")
+        with explaining_gpu_errors(_LESS_MEMORY):
+            exact = self._trial(images, "float16")
         for precision in choices if exact else []:
-            self._use(precision)
-            if (found := self._trial(images, self.settings.dtype)) and all(map(agree, found, exact)):
-                return precision
+            with suppress(RuntimeError, TypeError):  # some networks mix types in ways that only float32 allows
+                self._use(precision)
+                if (found := self._trial(images, self.settings.dtype)) and all(map(agree, found, exact)):
+                    return precision
         self._use("float32")
         return "float32"
 
@@ -131,11 +141,13 @@ class Extractor:
             for network in self.networks:
                 network.narrow(getattr(torch, precision))
 
-    def _finish(self, encoding: Encoding) -> list[tuple[int, Extracted | UserError]]:
-        try:
-            return list(zip((image.number for image in encoding.images), encoding.wait(), strict=True))
-        except FloatingPointError:
-            return [(image.number, self._in_float32(image)) for image in encoding.images]
+    def _finish(self, encodings: list[Encoding]) -> Iterator[tuple[int, Extracted | UserError]]:
+        for encoding in encodings:
+            try:
+                results: Sequence[Extracted | UserError] = encoding.wait()
+            except FloatingPointError:
+                results = list(map(self._in_float32, encoding.images))
+            yield from zip((image.number for image in encoding.images), results, strict=True)
 
     def _in_float32(self, image: Decoded) -> Extracted | UserError:
         try:

@@ -1,12 +1,15 @@
 """`sgg fit-detector`: an R-CNN trained on the workspace's own boxes, saved as `extract.detector` takes it."""
 
+from pathlib import Path
+
 import torch
 
-from sgg.console import quiet
-from sgg.datasets.prepared import load_prepared
-from sgg.files.atomic import exclusive, publishing, refuse_foreign, replacing, write_json
+from sgg.console import quiet, say
+from sgg.datasets.prepared import Prepared, load_prepared
+from sgg.files.atomic import exclusive, partial_folder, publishing, refuse_foreign, replacing, write_json
+from sgg.files.fingerprints import digest, file_digest
 from sgg.pipeline.networks.rcnn.config import for_inference, require_detectron2
-from sgg.runtime.devices import pick_device
+from sgg.runtime.devices import explaining_gpu_errors, pick_device, say_device
 from sgg.settings.overrides import parse_yaml, to_yaml
 from sgg.workspace import Workspace
 
@@ -18,16 +21,17 @@ def fit_detector(workspace: Workspace) -> dict[str, float | None]:
     folder = workspace.folder / "detector"
     fitted = (folder / "metrics.json").exists()  # without it, files of these names are a detector of the user's
     refuse_foreign(folder, ["config.yaml", "model.pth", "metrics.json"] if fitted else [], "fit-detector")
-    with exclusive(folder), quiet():
+    with exclusive(folder), quiet(), explaining_gpu_errors("lower detector.batch_size"):
         from sgg.pipeline.fit.model import initial_model, training_config
         from sgg.pipeline.fit.training import average_precision, train
 
         device = pick_device(workspace.settings.device)
+        say_device(workspace.settings.device)
         cfg = training_config(workspace, prepared.scenes.vocabulary.classes[1:])
         model = initial_model(workspace, cfg).to(device)
         if device.type == "cpu":
             model.to(memory_format=torch.channels_last)
-        train(model, cfg, prepared)
+        train(model, cfg, prepared, _checkpoint(workspace, prepared, cfg.dump(), partial_folder(folder)))
         metrics = average_precision(model, cfg, prepared)
 
         with publishing(folder) as draft:
@@ -40,3 +44,15 @@ def fit_detector(workspace: Workspace) -> dict[str, float | None]:
                 )
             write_json(draft / "metrics.json", metrics)
     return metrics
+
+
+def _checkpoint(workspace: Workspace, prepared: Prepared, config: str, work: Path) -> Path:
+    """It is named by all that the fit depends on, so one with other settings neither uses nor replaces it."""
+    weights = workspace.settings.detector.weights
+    facts = config, prepared.digest, prepared.upright, weights and file_digest(workspace.input(weights))
+    path = work / f"checkpoint-{digest(*facts)[:16]}.pt"
+    for leftover in work.glob(".*.pt"):  # half a checkpoint
+        leftover.unlink()
+    if not path.exists() and any(work.glob("checkpoint-*.pt")):
+        say("An interrupted fit had other settings or data. This one starts at step 1, and removes that when it ends")
+    return path

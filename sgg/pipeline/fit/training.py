@@ -1,25 +1,35 @@
 """Detectron2's trainer, fed from the prepared scenes, and the validation of its result."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from pickle import UnpicklingError
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import DatasetMapper, build_detection_train_loader
+from detectron2.data import DatasetMapper
+from detectron2.data.common import AspectRatioGroupedDataset, MapDataset
 from detectron2.data.detection_utils import filter_empty_instances
 from detectron2.data.samplers import TrainingSampler
 from detectron2.data.transforms import AugInput
 from detectron2.engine import AMPTrainer, SimpleTrainer, hooks
 from detectron2.solver import build_lr_scheduler, build_optimizer
 from detectron2.structures import Boxes, Instances
+from torch.utils.data import DataLoader
 
-from sgg.console import progress
+from sgg.console import progress, say
 from sgg.datasets.prepared import Prepared
 from sgg.errors import UserError, first_line
 from sgg.evaluation.matching import judge_detections, mean_average_precision
+from sgg.files.atomic import replacing
 from sgg.files.images import load_image
 from sgg.structures.boxes import matching_iou
+
+_STEPS_BETWEEN_CHECKPOINTS = 200
 
 
 class Mapper:
@@ -53,33 +63,66 @@ def readable(batch: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return batch
 
 
-def train(model: Any, cfg: CfgNode, prepared: Prepared) -> None:
-    images = prepared.scenes.images("train")
-    images = images[prepared.scenes.box_counts[images] > 0]
-    if not len(images):
-        raise UserError("the training split has no boxes to fit a detector to; check data.source")
-    on_gpu = model.device.type == "cuda"
-    loader = build_detection_train_loader(
-        dataset=images.tolist(),
-        mapper=Mapper(cfg, prepared, training=True),
-        sampler=TrainingSampler(len(images), seed=cfg.SEED),
-        total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
-        aspect_ratio_grouping=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
+def train(model: Any, cfg: CfgNode, prepared: Prepared, checkpoint: Path) -> None:
+    """It resumes from `checkpoint`. On a CPU the result is that of an undisturbed fit."""
+    steps, state = cfg.SOLVER.MAX_ITER, {}
+    with suppress(FileNotFoundError, RuntimeError, EOFError, UnpicklingError):  # a lost checkpoint only costs time
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
+    start, on_gpu = state.get("step", 0), model.device.type == "cuda"
+    loader = DataLoader(
+        MapDataset(range(len(prepared.scenes)), Mapper(cfg, prepared, training=True)),
+        batch_sampler=islice(_batches(cfg, prepared), start, None),
         num_workers=cfg.DATALOADER.NUM_WORKERS if on_gpu else 0,  # on a CPU they would compete with the model
+        collate_fn=list,
     )
     optimizer = build_optimizer(cfg, model)
     kind = AMPTrainer if on_gpu and cfg.SOLVER.AMP.ENABLED else SimpleTrainer
     trainer = kind(model, map(readable, loader), optimizer)
-    with progress("Fitting the detector", cfg.SOLVER.MAX_ITER, "steps") as advance:
-        schedule = hooks.LRScheduler(optimizer, build_lr_scheduler(cfg, optimizer))
-        trainer.register_hooks([schedule, hooks.CallbackHook(after_step=lambda _: advance(1))])
+
+    def after_step(_: object) -> None:
+        advance(1)
+        if (step := trainer.iter + 1) % min(_STEPS_BETWEEN_CHECKPOINTS, -(-steps // 10)) == 0 or step == steps:
+            _save(trainer, step, checkpoint)
+
+    schedule = hooks.LRScheduler(optimizer, build_lr_scheduler(cfg, optimizer))
+    trainer.register_hooks([schedule, hooks.CallbackHook(after_step=after_step)])
+    if state:
+        say(f"Resuming after step {start:,} of {steps:,}")
+        _restore(trainer, state)
+    with progress("Fitting the detector", steps - start, "steps") as advance:
         try:
-            trainer.train(0, cfg.SOLVER.MAX_ITER)
+            trainer.train(start, steps)
         except FloatingPointError as error:
             where = f"at step {trainer.iter + 1} ({first_line(error)})"
             raise UserError(f"the detector diverged {where}; lower detector.learning_rate") from None
         except NotImplementedError as error:  # deformable convolutions on a CPU
             raise UserError(f"this detector cannot train on {model.device}: {first_line(error)}") from None
+
+
+def _batches(cfg: CfgNode, prepared: Prepared) -> Iterator[list[int]]:
+    """Each step's images, as Detectron2's loader groups them. None is decoded, so skipping steps costs nothing."""
+    scenes, size = prepared.scenes, cfg.SOLVER.IMS_PER_BATCH
+    images = scenes.images("train")
+    if not len(images := images[scenes.box_counts[images] > 0]):
+        raise UserError("the training split has no boxes to fit a detector to; check data.source")
+    wide = (scenes.sizes[:, 0] > scenes.sizes[:, 1]) & cfg.DATALOADER.ASPECT_RATIO_GROUPING
+    drawn = (int(images[row]) for row in TrainingSampler(len(images), seed=cfg.SEED))
+    samples = ({"image": image, "width": wide[image], "height": 0} for image in drawn)
+    return ([sample["image"] for sample in batch] for batch in AspectRatioGroupedDataset(samples, size))
+
+
+def _save(trainer: Any, step: int, path: Path) -> None:
+    kind, keys, *rest = np.random.get_state()  # the augmentations draw from it
+    random = {"torch": torch.get_rng_state(), "numpy": (kind, np.asarray(keys).tolist(), *rest)}
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        torch.save({"step": step, "model": trainer.model.state_dict(), "trainer": trainer.state_dict(), **random}, file)
+
+
+def _restore(trainer: Any, state: dict[str, Any]) -> None:
+    trainer.model.load_state_dict(state["model"])
+    trainer.load_state_dict(state["trainer"])
+    torch.set_rng_state(state["torch"])
+    np.random.set_state(state["numpy"])
 
 
 def average_precision(model: Any, cfg: CfgNode, prepared: Prepared) -> dict[str, float | None]:

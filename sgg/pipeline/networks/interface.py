@@ -50,6 +50,18 @@ class Sizing:
 
 
 @dataclass(frozen=True)
+class TruncatedSizing(Sizing):
+    """maskrcnn-benchmark's: the short side is rounded first, and the long side follows from it, rounded down."""
+
+    def resized(self, size: Size) -> Size:
+        least, most = sorted(size)
+        short = round(self.long * least / most) if most / least * self.short > self.long else self.short
+        long = int(short * most / least) if short >= _LEAST_SIDE else self.long
+        short = max(short, _LEAST_SIDE)
+        return (short, long) if size[0] < size[1] else (long, short)
+
+
+@dataclass(frozen=True)
 class NoPixels(Sizing):
     """Of a network whose answers are ready. Its input is one pixel, so its boxes are shares of the image."""
 

@@ -44,6 +44,11 @@ class NetworkFiles:
             return hub.model_files(self.path)
         return [self.path] if self.kind in ("detectron2", "maskrcnn") else [self.weights] if self.weights else []
 
+    @property
+    def revision(self) -> int:
+        """Raise it for the networks whose features a change to sgg moves. They then get another store."""
+        return hub.revision(self.path) if self.kind == "hf" else int(self.kind == "maskrcnn")
+
     def build(self, detector: bool) -> "Backbone":
         """The user's class."""
         from sgg.pipeline.networks.custom import build
@@ -56,6 +61,10 @@ class NetworkFiles:
 class ModelFiles:
     detector: NetworkFiles | None
     backbone: NetworkFiles | None
+
+    @property
+    def revision(self) -> int:
+        return sum(network.revision for network in (self.detector, self.backbone) if network)
 
     def fingerprint(self, hash_files: Hasher = lambda paths: map(file_digest, paths)) -> str:
         """A digest of the content alone, so that moved or renamed files keep it."""
@@ -75,8 +84,11 @@ class ModelFiles:
 
 
 def fingerprint(workspace: Workspace) -> str:
-    files = locate(workspace.settings.extract, workspace.weights_home, workspace.sources)
-    return files.fingerprint(partial(workspace.file_digests, "weights"))
+    return locate_in(workspace).fingerprint(partial(workspace.file_digests, "weights"))
+
+
+def locate_in(workspace: Workspace) -> ModelFiles:
+    return locate(workspace.settings.extract, workspace.weights_home, workspace.sources)
 
 
 def locate(settings: ExtractSettings, home: Path, sources: Mapping[str, Source] | None = None) -> ModelFiles:

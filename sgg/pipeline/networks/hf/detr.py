@@ -29,11 +29,12 @@ _seen = threading.local()
 
 class Detr(Network, FastPath):
     def __init__(self, files: NetworkFiles, settings: ExtractSettings) -> None:
-        model = load_model(AutoModelForObjectDetection, files, "detector")
+        # RT-DETR would otherwise keep the anchors and the position encodings of one size.
+        model = load_model(AutoModelForObjectDetection, files, "detector", anchor_image_size=None, eval_size=None)
         config, core = model.config, model.base_model
         if not (hasattr(core, "backbone") and _projections(core)):
             raise UserError(f"{files.name} is a {config.model_type}; of Hugging Face's detectors, sgg runs the DETRs")
-        sizing, mean, std = read_preprocessing(files, config)
+        sizing, mean, std, bgr = read_preprocessing(files, config)
         if hasattr(core, "encoder_input_proj"):  # RT-DETR adds its levels to each other, so each must halve exactly
             sizing = replace(sizing, patch=32)
         channels = next(part for part in _projections(core)[0].modules() if isinstance(part, nn.Conv2d)).out_channels
@@ -48,7 +49,7 @@ class Detr(Network, FastPath):
             projection.register_forward_pre_hook(_to_own_dtype)
         _projections(core)[:2][-1].register_forward_hook(_keep_map)  # of several levels, the second has stride 16
         self.model: Any = model
-        self.settings = settings
+        self.settings, self.bgr = settings, bgr
 
     def narrow(self, dtype: torch.dtype) -> None:
         """The decoder places the boxes, and a deformable encoder its sampling points, so both stay exact."""
@@ -60,7 +61,8 @@ class Detr(Network, FastPath):
                 use_cpu_attention(self.model)
 
     def forward(self, pixels: Pixels) -> QueryView:
-        output = self.model(pixel_values=self.normalize(pixels))
+        images = self.normalize(pixels)
+        output = self.model(pixel_values=images.flip(1) if self.bgr else images)
         boxes = box_convert(output.pred_boxes, "cxcywh", "xyxy").clamp(0, 1)
         boxes[..., ::2] *= pixels.values.shape[2]
         boxes[..., 1::2] *= pixels.values.shape[1]

@@ -9,6 +9,7 @@ from detectron2.modeling import build_model
 
 from sgg.errors import UserError, first_line
 from sgg.pipeline.networks.checkpoints import load_strictly, read_weights
+from sgg.pipeline.networks.interface import Sizing
 from sgg.pipeline.networks.rcnn.config import CLASS_NAMES, ONLY_RCNNS
 from sgg.pipeline.networks.rcnn.network import RCNN, Conventions
 from sgg.pipeline.networks.weights import NetworkFiles
@@ -68,7 +69,8 @@ def load_detectron(files: NetworkFiles, settings: ExtractSettings) -> RCNN:
     short, long = cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST
     if short <= 0:
         raise UserError(f"{files.name} does not resize its input; set INPUT.MIN_SIZE_TEST in it")
-    return RCNN(model, Conventions(short, long, cfg.INPUT.FORMAT == "BGR", classes=_classes(cfg, files.name)), settings)
+    conventions = Conventions(Sizing(short, long), cfg.INPUT.FORMAT == "BGR", classes=_classes(cfg, files.name))
+    return RCNN(model, conventions, settings)
 
 
 def _classes(cfg: CfgNode, name: str) -> Sequence[str] | None:

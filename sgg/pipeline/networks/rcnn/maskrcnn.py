@@ -10,20 +10,22 @@ from typing import Any
 
 import torch
 from detectron2.layers import FrozenBatchNorm2d
-from torch import Tensor
+from torch import Tensor, nn
 
 from sgg.errors import UserError
 from sgg.pipeline.networks.checkpoints import load_strictly, read_weights
+from sgg.pipeline.networks.interface import TruncatedSizing
 from sgg.pipeline.networks.rcnn.detectron import box_config, build
 from sgg.pipeline.networks.rcnn.network import RCNN, Conventions
 from sgg.pipeline.networks.weights import NetworkFiles
 from sgg.settings.sections import ExtractSettings
 
-_CONVENTIONS = Conventions(short=600, long=1000, bgr=True, inclusive=True)
+_CONVENTIONS = Conventions(TruncatedSizing(600, 1000), bgr=True, inclusive=True)
 _DEPTHS = {6: 50, 23: 101, 36: 152}  # by the blocks of the third stage
 _LEVELS = ["p2", "p3", "p4", "p5", "p6"]
 _STAGES = ["res2", "res3", "res4", "res5"]
 _ANCHORS = "rpn.anchor_generator.cell_anchors."
+_HEAD = "roi_heads.box.feature_extractor."
 _UNUSED = ("roi_heads.relation.", "roi_heads.attribute.", "roi_heads.mask.", "roi_heads.keypoint.", _ANCHORS)
 _RENAMINGS = {
     r"^backbone\.body\.": "backbone.bottom_up.",
@@ -50,6 +52,9 @@ def load_maskrcnn(files: NetworkFiles, settings: ExtractSettings) -> RCNN:
     except KeyError as error:
         raise UserError(f"{files.path} is no maskrcnn-benchmark R-50, 101 or 152 FPN: it lacks {error}") from None
     model = build(box_config(values, files.name), files.name).eval()
+    # Beside an attribute head, fc7 is half as wide as fc6. Detectron2's config has one width for both.
+    head, (hidden, pooled) = model.roi_heads.box_head, saved[f"{_HEAD}fc6.weight"].shape
+    head.fc1, head.fc2 = nn.Linear(pooled, hidden), nn.Linear(hidden, head.fc2.out_features)
     weights = dict(_converted(key, value) for key, value in saved.items() if not key.startswith(_UNUSED))
     load_strictly(model, weights, f"{files.name}, in Detectron2's names")
     for module in model.modules():
@@ -63,7 +68,7 @@ def load_maskrcnn(files: NetworkFiles, settings: ExtractSettings) -> RCNN:
 def _infer_config(saved: dict[str, Tensor]) -> dict[str, Any]:
     stem, channels = len(saved["backbone.body.stem.conv1.weight"]), len(saved["backbone.fpn.fpn_layer1.weight"])
     bottleneck, group_width = saved["backbone.body.layer1.0.conv2.weight"].shape[:2]
-    hidden, pooled = saved["roi_heads.box.feature_extractor.fc6.weight"].shape
+    width, pooled = len(saved[f"{_HEAD}fc7.weight"]), saved[f"{_HEAD}fc6.weight"].shape[1]
     logits = len(saved["roi_heads.box.predictor.cls_score.weight"])
     blocks = sum(bool(re.fullmatch(r"backbone\.body\.layer3\.\d+\.conv1\.weight", key)) for key in saved)
     model = {
@@ -93,7 +98,8 @@ def _infer_config(saved: dict[str, Tensor]) -> dict[str, Any]:
         "ROI_BOX_HEAD": {
             "NAME": "FastRCNNConvFCHead",
             "NUM_FC": 2,
-            "FC_DIM": hidden,
+            "FC_DIM": width,
+            "CLS_AGNOSTIC_BBOX_REG": len(saved["roi_heads.box.predictor.bbox_pred.weight"]) == 8,
             "POOLER_TYPE": "ROIAlign",
             "POOLER_RESOLUTION": isqrt(pooled // channels),
             "POOLER_SAMPLING_RATIO": 2,

@@ -1,6 +1,7 @@
 """Any two-stage detector made of Detectron2's modules, tuned for inference."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -25,8 +26,7 @@ _UNION_STRIDE = 16
 class Conventions(NamedTuple):
     """What a detector was trained with, beyond its modules."""
 
-    short: int
-    long: int
+    sizing: Sizing
     bgr: bool
     inclusive: bool = False
     """Whether it takes x2 and y2 for a box's last pixel. Boxes here stay exclusive, except on entering ROIAlign."""
@@ -49,7 +49,7 @@ class RCNN(Network, FastPath):
             class_boxes=last.bbox_pred.out_features == 4 * (last.cls_score.out_features - 1),
             classes=(BACKGROUND, *map(normal_name, conventions.classes)) if conventions.classes else None,
         )
-        sizing = Sizing(conventions.short, conventions.long, pad=max(model.backbone.size_divisibility, 1))
+        sizing = replace(conventions.sizing, pad=max(model.backbone.size_divisibility, 1))
         mean, std = (values.flatten().tolist() for values in (model.pixel_mean, model.pixel_std))
         order = -1 if conventions.bgr else 1
         super().__init__(shape, sizing.with_short(settings.size), mean[::order], std[::order])
