@@ -25,7 +25,7 @@ stages:
 
   stats:
     cmd: sgg stats
-    deps: [data/summary.json, data/stamps/words.json, cache/index.json]
+    deps: [data/summary.json, data/stamps/stats.json, data/stamps/words.json, cache/index.json]
     params: [stats]
     outs:
       - priors/priors.npz: {persist: true}
@@ -39,7 +39,7 @@ stages:
 
   train:
     cmd: sgg train
-    deps: [data/summary.json, data/stamps/code.json, cache/index.json, priors/priors.npz]
+    deps: [data/summary.json, data/stamps/train.json, data/stamps/code.json, cache/index.json, priors/priors.npz]
     params: [train]
     outs:
       - runs/main/model: {persist: true}
@@ -48,7 +48,7 @@ stages:
 
   eval:
     cmd: sgg eval
-    deps: [runs/main/model, data/stamps/zero_shot.json]
+    deps: [runs/main/model, data/stamps/eval.json, data/stamps/zero_shot.json]
     params: [eval]
     outs:
       - runs/main/metrics/val.csv: {persist: true}

@@ -115,3 +115,9 @@ def test_a_mistake_destroys_nothing(folder, mistake, message):
     assert list(map(contents, outputs)) == before
     (folder / "params.yaml").write_text(settings)
     sgg(folder, "eval")
+
+
+def test_an_edit_of_the_settings_during_a_stage_makes_it_run_again(folder):
+    edit_params(folder, {"train.epochs": 1})
+    shell(folder, "dvc commit --force train")  # what DVC records when the stage ends
+    assert stale(folder) == {"train"}

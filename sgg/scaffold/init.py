@@ -13,6 +13,7 @@ import jinja2
 from sgg.errors import UserError, suggestion
 from sgg.runtime.user_code import Source
 from sgg.scaffold import PRESETS
+from sgg.scaffold.ignored import INPUTS, OUTPUTS, ignore_named_inputs
 from sgg.scaffold.params_file import render
 from sgg.settings.overrides import flatten, merge, read_yaml, validate
 from sgg.settings.sections import Settings, TrainSettings
@@ -22,10 +23,6 @@ from sgg.workspace import PARAMS, Workspace
 
 _HERE = Path(__file__).parent
 
-_IGNORED = (
-    *("/data/", "/cache/", "/priors/", "/runs/", "/reports/", "/detector/", "/dvc_plots/"),
-    *("/.*.lock", "/.*.partial/", "/.*.replaced/", "__pycache__/", "/.venv/"),
-)
 _DVC_FILES = {
     ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
     ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
@@ -96,13 +93,14 @@ def init(folder: str | Path, presets: Sequence[str] = (), overrides: Mapping[str
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8")
     with (folder / ".gitignore").open("a") as file:
-        file.write("\n" * bool(file.tell()) + "\n".join([*_IGNORED, ""]))
+        file.write("\n" * bool(file.tell()) + "\n".join([*OUTPUTS, *INPUTS, ""]))
     ours = [*files, ".gitignore"]
     _git(folder, "add", "--force", *ours)
     nameless = subprocess.run(["git", "var", "GIT_AUTHOR_IDENT"], cwd=folder, capture_output=True).returncode
     identity = ["-c", "user.name=sgg", "-c", "user.email=sgg@localhost"] if nameless else []
     _git(folder, *identity, "commit", "--quiet", "--message", "Start an sgg workspace", "--", *ours)
-    return Workspace.open(folder)
+    ignore_named_inputs(workspace := Workspace.open(folder))
+    return workspace
 
 
 def _rebased(key: str, value: Any, folder: Path) -> Any:

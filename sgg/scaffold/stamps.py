@@ -4,17 +4,27 @@ from contextlib import suppress
 
 from sgg.errors import UserError
 from sgg.files.atomic import write_json
+from sgg.files.fingerprints import digest
+from sgg.scaffold.ignored import ignore_named_inputs
 from sgg.stats.priors import word_file_digest
-from sgg.trainer.runs.folder import MAIN, Run, initial_run, run_folder, swap_lock
+from sgg.trainer.runs.folder import MAIN, Run, initial_run, params_digests, run_folder, swap_lock
 from sgg.workspace import Workspace
 
 
 def write_stamps(workspace: Workspace) -> None:
-    """Every `dvc repro` calls this, so it also clears the metrics that a restored run has left behind."""
+    """Every `dvc repro` calls this, so it also keeps inputs out of git, and clears a restored run's stale metrics."""
+    ignore_named_inputs(workspace)
+    settings = workspace.settings
     stamps = {
         "code": _code(workspace) | _init(workspace),
         "words": word_file_digest(workspace),
         "zero_shot": workspace.zero_shot_digest(),
+        # DVC records a stage's settings when it ends, and so takes an edit during the stage for done.
+        "train": params_digests(workspace),
+        **{
+            name: digest(getattr(settings, name).model_dump(exclude_unset=True))
+            for name in ("detector", "stats", "eval")
+        },
     }
     for name, value in stamps.items():
         write_json(workspace.folder / "data" / "stamps" / f"{name}.json", value)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from sgg.errors import UserError
+from sgg.scaffold.ignored import OUTPUTS
 from sgg.scaffold.init import PRESETS, init, workspace_files
 from sgg.settings.overrides import read_yaml
 from sgg.settings.sections import Settings
@@ -18,8 +19,7 @@ def test_the_repositorys_root_is_the_workspace_that_init_writes(tmp_path):
     init(tmp_path)
     for name in workspace_files():
         assert (ROOT / name).read_text() == (tmp_path / name).read_text(), name
-    ignored = [set((folder / ".gitignore").read_text().split()) for folder in (tmp_path, ROOT)]
-    assert ignored[0] <= ignored[1]
+    assert set(OUTPUTS) <= set((ROOT / ".gitignore").read_text().split())
 
 
 def test_with_no_git_identity_the_workspace_is_still_committed(tmp_path, monkeypatch):
@@ -104,3 +104,30 @@ def test_a_papers_recipe_trains(small, preset):
     run = train(workspace.override({"train.width": 16, "train.steps": 20}))
     losses = pd.read_csv(run.folder / "curves.csv")["loss_predicate"]
     assert run.info.train.optimizer == "sgd" and len(losses) > 1 and np.isfinite(losses).all()
+
+
+def untracked(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return shell(folder, "git ls-files --others --exclude-standard").out.splitlines()
+
+
+def test_photos_weights_and_word_files_stay_out_of_git(tmp_path):
+    init(tmp_path)
+    inputs = "vg150/VG_100K/1.jpg", "trip/A.JPG", "model_final.pth", "glove.6B.200d.txt"
+    assert untracked(tmp_path, *inputs, "my_head.py") == ["my_head.py"]
+
+
+def test_inputs_that_are_named_later_stay_out_of_git_in_a_workspace_that_lists_none(tmp_path):
+    init(tmp_path)
+    (tmp_path / ".gitignore").write_text("\n".join(OUTPUTS))
+    untracked(tmp_path, "my [1] words.txt", "dino/config.json", "rcnn.weights", "set/a/1.png", "set/scenes.jsonl")
+    networks = {"backbone": "hf:dino", "detector": "maskrcnn:rcnn.weights"}
+    data = {"format": "scenes", "source": "set/scenes.jsonl"}
+    edit_params(tmp_path, {"data": data, "extract": networks, "stats.words": "glove:my [1] words.txt"})
+    sgg(tmp_path, "stamp")
+    listed = (tmp_path / ".git/info/exclude").read_text()
+    assert untracked(tmp_path) == ["set/scenes.jsonl"]
+    sgg(tmp_path, "stamp")
+    assert (tmp_path / ".git/info/exclude").read_text() == listed
