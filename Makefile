@@ -1,4 +1,5 @@
 # Every target sets up .venv/ first: with conda-forge's Detectron2 where there is a conda tool, else with pip alone.
+# Where there is no GPU, as on a login node, conda takes a torch for CPUs unless CONDA_OVERRIDE_CUDA names a version.
 VENV := $(CURDIR)/.venv
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 PYTHON := $(shell command -v python3)
