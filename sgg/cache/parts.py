@@ -50,7 +50,7 @@ def write_part(parts: Location, entries: Mapping[str, Features], compressor: str
     for name, arrays in zip(Features._fields, zip(*entries.values(), strict=True), strict=True):
         filled = [array for array in arrays if len(array)]
         chunk_bytes = _CHUNK_BYTES if name == "union" else _SMALL_CHUNK_BYTES
-        for path, data in (_encode(np.concatenate(filled), chunk_bytes, compressor) if filled else {}).items():
+        for path, data in (_encode(filled, chunk_bytes, compressor) if filled else {}).items():
             (location / name / path).write(data)
             files[f"{name}/{path}"] = digest(data)
     rows = {name: [len(getattr(entry, name)) for entry in entries.values()] for name in Features._fields}
@@ -58,7 +58,7 @@ def write_part(parts: Location, entries: Mapping[str, Features], compressor: str
     return location.name
 
 
-def _encode(rows: np.ndarray, chunk_bytes: int, compressor: str | None) -> dict[str, bytes]:
+def _encode(arrays: list[np.ndarray], chunk_bytes: int, compressor: str | None) -> dict[str, bytes]:
     """The files of a Zarr 3 array with one shard, whose every chunk has a checksum."""
     import zarr
     from zarr import codecs
@@ -69,6 +69,7 @@ def _encode(rows: np.ndarray, chunk_bytes: int, compressor: str | None) -> dict[
         "blosc": [codecs.BloscCodec(cname="lz4")],
         "gzip": [codecs.GzipCodec(level=1)],
     }
+    rows = np.concatenate(arrays) if arrays[1:] else arrays[0]  # a crowded image has a part to itself
     chunks = min(len(rows), -(-rows.nbytes // chunk_bytes))
     chunk_rows = -(-len(rows) // chunks)
     files: dict = {}

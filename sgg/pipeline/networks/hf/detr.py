@@ -31,7 +31,7 @@ class Detr(Network, FastPath):
     def __init__(self, files: NetworkFiles, settings: ExtractSettings) -> None:
         # RT-DETR would otherwise keep the anchors and the position encodings of one size.
         model = load_model(AutoModelForObjectDetection, files, "detector", anchor_image_size=None, eval_size=None)
-        config, core = model.config, model.base_model
+        config, core = model.config, getattr(model, "model", model)
         if not (hasattr(core, "backbone") and _projections(core)):
             raise UserError(f"{files.name} is a {config.model_type}; of Hugging Face's detectors, sgg runs the DETRs")
         sizing, mean, std, bgr = read_preprocessing(files, config)
@@ -53,7 +53,7 @@ class Detr(Network, FastPath):
 
     def narrow(self, dtype: torch.dtype) -> None:
         """The decoder places the boxes, and a deformable encoder its sampling points, so both stay exact."""
-        core = self.model.base_model
+        core = self.model.model
         core.backbone.to(dtype)
         if hasattr(core, _PROJECTIONS[0]):
             narrow_products(core.encoder, dtype)

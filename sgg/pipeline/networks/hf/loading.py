@@ -18,6 +18,7 @@ from sgg.pipeline.networks.interface import Sizing
 from sgg.pipeline.networks.weights import NetworkFiles
 
 _LONG_SIDE = 2  # times the short side, where the model names no limit
+_NAMED_BACKBONE = ("backbone", "backbone_kwargs", "use_timm_backbone", "use_pretrained_backbone")
 
 
 class Preprocessing(NamedTuple):
@@ -73,7 +74,7 @@ def _config(files: NetworkFiles, role: str, changes: dict[str, Any]) -> Any:
             own |= {"use_pretrained_backbone": False} | ({"output_stride": 16} if values.get("dilation") else {})
         else:
             own = hub.find_config(backbone, files.path / backbone)
-        values |= {"backbone": None, "backbone_kwargs": None, "use_timm_backbone": False}
+        values = {key: value for key, value in values.items() if key not in _NAMED_BACKBONE}
         with _loading(files, role):
             config = AutoConfig.for_model(**values | {"backbone_config": own | options})
     config.update(changes)
