@@ -10,6 +10,8 @@ from benchmarks.photos import SCENES
 ON_GENERATED_DATA = (
     "studies",
     "full_size",
+    "heads",
+    "analysis",
     "sgdet",
     "scaling",
     "satellite",

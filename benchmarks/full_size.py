@@ -9,8 +9,8 @@ import torch
 
 import sgg
 from benchmarks import x101
-from benchmarks.generated import VG150_SHAPE, random_scenes
-from benchmarks.staged import fill_cache, write_dataset
+from benchmarks.generated import random_maps, random_scenes
+from benchmarks.staged import write_dataset
 from benchmarks.timing import Figures, forget, timed, training_rate
 from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.job import Job
@@ -18,6 +18,7 @@ from sgg.trainer.engine.job import Job
 SPLITS = (57_723, 500, 30_946)
 """VG150's training split and total. Validation is smaller, because every timed run ends with it."""
 HEADS = ("mlp", "transformer", "motifs", "imp", "grcnn", "bgnn", "product")
+PHOTOS = 80
 ROUNDS = 3
 """Training is bound by memory, whose speed varies on a shared machine, so its figures are medians."""
 
@@ -26,16 +27,17 @@ def build(scratch: Path) -> Figures:
     """The workspace `scratch/workspace`, through `sgg stats`."""
     stock = x101.run(scratch / "x101")
     yield from stock.items()
-    settings = write_dataset(scratch / "photos", random_scenes(SPLITS))
+    settings = write_dataset(scratch / "photos", random_scenes((PHOTOS - 16, 8, 8)))
     settings |= {"extract.detector": f"detectron2:{scratch}/x101/x101.yaml", "extract.backbone": None}
-    settings |= {"extract.weights": f"{scratch}/x101/x101.pth", "train.width": 512, "train.steps": 250}
-    folder = sgg.init(scratch / "workspace", overrides=settings).folder
-    yield from timed(folder, "sgg prepare").figures("sgg prepare")
+    folder = sgg.init(scratch / "few", overrides=settings | {"extract.weights": f"{scratch}/x101/x101.pth"}).folder
+    timed(folder, "sgg prepare")
+    yield from (extraction := timed(folder, "sgg extract")).figures(f"sgg extract, {PHOTOS} images through X-101")
+    yield "  over stock, start-up included", stock["stock_features_seconds"] * PHOTOS / extraction.seconds
 
-    images = fill_cache(folder, VG150_SHAPE, "bfloat16" if stock["tuned_bits"] == 16 else "float32")
-    extraction = timed(folder, "sgg extract")
-    yield from extraction.figures(f"sgg extract, {images} new images")
-    yield "  over stock, start-up included", stock["stock_features_seconds"] * images / extraction.seconds
+    settings = write_dataset(scratch / "scenes", random_scenes(SPLITS), random_maps())
+    folder = sgg.init(scratch / "workspace", overrides=settings | {"train.width": 512, "train.steps": 250}).folder
+    yield from timed(folder, "sgg prepare").figures("sgg prepare")
+    yield from timed(folder, "sgg extract").figures("sgg extract, from ready maps")
     yield from timed(folder, "sgg extract").figures("sgg extract, nothing to do")
     yield "cache: GB", sum(path.stat().st_size for path in (folder / "cache").rglob("*")) / 1e9
     forget(folder / "cache")

@@ -1,33 +1,26 @@
-"""Generated datasets and caches, written without any photo or network. The tests use them too, at a small size."""
+"""Generated datasets, with ready maps and detections for `sgg extract`. The tests use them too, at a small size."""
 
-from collections.abc import Callable
+import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 import yaml
 
-from sgg.cache.features import NO_ROWS, Features, FeatureShape
-from sgg.cache.index import Index
-from sgg.cache.location import Location
-from sgg.cache.parts import write_part
-from sgg.cache.rows import pack
-from sgg.cache.store import FEATURE_SETTINGS, Store, StoreInfo
-from sgg.datasets.prepared import load_prepared, save_prepared
-from sgg.pipeline import plan
-from sgg.pipeline.features.pairs import all_pairs, best_pairs, distinct_unions, training_pairs
+import sgg
+from sgg.datasets.prepared import save_prepared
 from sgg.settings.overrides import merge
 from sgg.structures import boxes, ragged
+from sgg.structures.records import Record, write_records
 from sgg.structures.scenes import BACKGROUND, Scene, Scenes, Vocabulary
 from sgg.workspace import Workspace
 
 VG150_SPLITS = (57_723, 5_000, 26_446)
-VG150_SHAPE = FeatureShape(roi=1024, channels=256, grid=2, logits=151, class_boxes=True)
 SIZE = (800, 600)
+MAPS = {"extract.backbone": "maps:maps"}
+DETECTIONS = {"extract.detector": "scenes:detections.jsonl"}
 
-Paint = Callable[[int, Features], Features]
-"""Replaces the random features of an image's annotated boxes."""
+_DISTINCT_MAPS = 64
 
 
 def _long_tailed(rng: np.random.Generator, kinds: int, count: int, power: float) -> np.ndarray:
@@ -86,67 +79,50 @@ def make_workspace(folder: Path, scenes: Scenes, settings: dict[str, Any], dimen
     return workspace
 
 
-def write_cache(
-    workspace: Workspace,
-    shape: FeatureShape,
-    paint: Paint | None = None,
-    photos: np.ndarray | None = None,
-    weights: str = "",
-) -> Store:
-    """Random features in the real store, parts and index. Given true digests, `sgg extract` reuses them."""
-    prepared, settings = load_prepared(workspace), workspace.settings.extract
-    scenes, maker = prepared.scenes, _Maker(shape, workspace)
-    store = Store.named_by(Location.of_cache(workspace), weights, settings)
-    recorded = settings.model_dump(include=FEATURE_SETTINGS)
-    store.create(info := StoreInfo(weights=weights, settings=recorded, shape=shape, precision="float32"))
-    keys = plan.image_keys(prepared, scenes.names if photos is None else photos, settings)
-    sizes = plan.estimate_bytes(scenes, dict.fromkeys(keys, np.ones(len(scenes), bool)), shape, settings)
-    written = set()
-    for images in plan.group(scenes, sizes, settings.part_size):
-        entries = {}
-        for image in images.tolist():
-            features = maker.annotated(scenes[image])
-            entries[keys["annotated"][image].decode()] = paint(image, features) if paint else features
-            if "detected" in keys:
-                entries[keys["detected"][image].decode()] = maker.detected(scenes[image], scenes.splits[image] == 0)
-        written.add(write_part(store.parts, entries, settings.compressor))
-    parts = store.scan(workspace.memos, trusted=written).parts
-    for kind, own in keys.items():
-        Index.build(kind, store, info, parts, own).save(workspace, prepared, kind)
-    return store
+def random_maps(channels: int = 256, seed: int = 1) -> np.ndarray:
+    """At 2 x 2 cells, 256 channels give rows as wide as an R-CNN's."""
+    return np.random.default_rng(seed).standard_normal((_DISTINCT_MAPS, channels, 12, 16), np.float32)
 
 
-class _Maker:
-    def __init__(self, shape: FeatureShape, workspace: Workspace) -> None:
-        self.shape, self.settings, self.rng = shape, workspace.settings.extract, np.random.default_rng(1)
-        self.roi, self.union = (
-            pack(torch.from_numpy(self.rng.standard_normal((4096, width), np.float32)), self.settings.dtype).numpy()
-            for width in (shape.roi, shape.union)
-        )
-
-    def _features(self, own: np.ndarray, pairs: np.ndarray) -> Features:
-        unions, rows = distinct_unions(own, pairs, SIZE)
-        logits = self.rng.standard_normal((len(own), self.shape.logits), np.float32) if self.shape.logits else NO_ROWS
-        roi, union = (
-            self.roi[self.rng.integers(4096, size=len(own))],
-            self.union[self.rng.integers(4096, size=len(unions))],
-        )
-        return Features(roi, union, rows, logits, NO_ROWS, NO_ROWS)
-
-    def annotated(self, scene: Scene) -> Features:
-        return self._features(scene.boxes, all_pairs(len(scene.boxes)))
-
-    def detected(self, scene: Scene, training: bool) -> Features:
-        """Half of the detections lie near annotated boxes. An image with no annotated box has none."""
-        count = self.settings.detections * bool(len(scene.boxes))
-        own = _random_boxes(self.rng, count)
-        near = scene.boxes[np.arange(count // 2) % max(1, len(scene.boxes))]
-        own[: len(near)] = near + self.rng.normal(0, 0.04, near.shape) * np.tile(near[:, 2:] - near[:, :2], 2)
-        own = self.rng.permutation(boxes.clip(own, np.array(SIZE)))
-        scores = np.sort(self.rng.random(count, np.float32))[::-1]
-        if training := training and self.settings.train_pairs is not None:
-            pairs = training_pairs(own, scores, scene.boxes, self.settings.train_pairs)
+def write_maps(folder: Path, scenes: Scenes, maps: np.ndarray) -> None:
+    """Into `maps/`. Images beyond the number of maps get hard links to them, in turn."""
+    (folder / "maps").mkdir(exist_ok=True)
+    paths = [folder / "maps" / f"{name.decode()}.npy" for name in scenes.names.tolist()]
+    for image, path in enumerate(paths):
+        path.unlink(missing_ok=True)
+        if image < len(maps):
+            np.save(path, maps[image])
         else:
-            pairs = best_pairs(scores, self.settings.eval_pairs)
-        class_boxes = np.tile(own, self.shape.logits) if self.shape.class_boxes and not training else NO_ROWS
-        return self._features(own, pairs)._replace(detections=np.column_stack([own, scores]), class_boxes=class_boxes)
+            os.link(paths[image % len(maps)], path)
+
+
+def write_detections(folder: Path, scenes: Scenes, count: int, classes: tuple[str, ...] = ()) -> None:
+    """Half of an image's lie near its annotated boxes, and their labels are random. One with no box has none."""
+    rng, classes = np.random.default_rng(1), classes or scenes.vocabulary.classes[1:]
+
+    def record(scene: Scene) -> Record:
+        own = _random_boxes(rng, count * bool(len(scene.boxes)))
+        near = scene.boxes[np.arange(len(own) // 2) % max(1, len(scene.boxes))]
+        own[: len(near)] = near + rng.normal(0, 0.04, near.shape) * np.tile(near[:, 2:] - near[:, :2], 2)
+        columns = rng.choice(classes, len(own)), boxes.clip(own, np.array(SIZE)), rng.uniform(0.2, 0.9, len(own))
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        return {"image": scene.name, "objects": [{"label": a, "box": b, "score": c} for a, b, c in rows]}
+
+    write_records(folder / "detections.jsonl", (record(scenes[image]) for image in range(len(scenes))))
+
+
+def cached_workspace(
+    folder: Path,
+    scenes: Scenes,
+    settings: dict[str, Any],
+    maps: np.ndarray | None = None,
+    classes: tuple[str, ...] = (),
+    dimensions: int = 200,
+) -> Workspace:
+    """After `sgg extract`, on these maps or random ones. A detector has `classes`, or the dataset's."""
+    workspace = make_workspace(folder, scenes, merge(merge({}, MAPS), settings), dimensions)
+    write_maps(folder, scenes, random_maps() if maps is None else maps)
+    if workspace.settings.extract.detector:
+        write_detections(folder, scenes, workspace.settings.extract.detections, classes)
+    sgg.extract(workspace)
+    return workspace

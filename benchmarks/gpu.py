@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 import sgg
-from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
+from benchmarks.generated import cached_workspace, random_scenes
 from benchmarks.timing import Figures, training_rate
 
 HEADS = ("mlp", "transformer", "motifs", "imp", "grcnn", "bgnn", "product")
@@ -15,9 +15,8 @@ PHOTOS, SEEDS = 4096, 4
 
 
 def training(scratch: Path) -> Figures:
-    settings = {"extract": {"detector": "hf:generated", "backbone": None}, "train.width": 512}
-    workspace = make_workspace(scratch / "training", random_scenes(), settings)
-    write_cache(workspace, VG150_SHAPE)
+    settings = {"train.width": 512}
+    workspace = cached_workspace(scratch / "training", random_scenes(), settings)
     sgg.compute_stats(workspace)
     start = time.perf_counter()
     sgg.train(workspace.override({"train": LANDMARK}))

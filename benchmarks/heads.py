@@ -5,15 +5,15 @@ from statistics import median
 
 import pandas as pd
 
-from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
+from benchmarks.generated import cached_workspace, random_scenes
 from benchmarks.timing import Figures, timed
 from sgg.trainer.heads import HEADS
 
-SETTINGS = {"extract": {"detector": "hf:generated", "backbone": None}, "train.epochs": 3}
+SETTINGS = {"train.epochs": 3}
 
 
 def run(scratch: Path) -> Figures:
-    write_cache(make_workspace(scratch, random_scenes((480, 64, 0)), SETTINGS), VG150_SHAPE)
+    cached_workspace(scratch, random_scenes((480, 64, 0)), SETTINGS)
     timed(scratch, "sgg stats")
     steps = {}
     for head in dict.fromkeys(["transformer", *(name for name, own in HEADS.items() if own.learned)]):

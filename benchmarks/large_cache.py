@@ -4,13 +4,13 @@ import math
 import os
 from pathlib import Path
 
-from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
+from benchmarks.generated import cached_workspace, random_scenes
 from benchmarks.timing import Figures, forget, timed, training_rate
 
 GRID = 7
-BYTES_AN_IMAGE = 64 * GRID**2 * VG150_SHAPE.channels
+BYTES_AN_IMAGE = 64 * GRID**2 * 256
 SETTINGS = {
-    "extract": {"detector": "hf:generated", "backbone": None, "grid": GRID},
+    "extract.grid": GRID,
     "train": {"head": "product", "epochs": 1},
 }
 
@@ -18,10 +18,7 @@ SETTINGS = {
 def run(scratch: Path) -> Figures:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     images = math.ceil(1.25 * memory / BYTES_AN_IMAGE)
-    write_cache(
-        make_workspace(scratch, random_scenes((images, 100, 0)), SETTINGS),
-        VG150_SHAPE.model_copy(update={"grid": GRID}),
-    )
+    cached_workspace(scratch, random_scenes((images, 100, 0)), SETTINGS)
     yield "memory: GB", memory / 1e9
     yield f"cache of {images:,} images: GB", sum(path.stat().st_size for path in (scratch / "cache").rglob("*")) / 1e9
     forget(scratch / "cache")

@@ -3,31 +3,24 @@
 import shutil
 from pathlib import Path
 
-import torch
-
 import sgg
-from benchmarks.generated import VG150_SPLITS, random_scenes
-from benchmarks.staged import fill_cache, write_dataset
+from benchmarks.generated import VG150_SPLITS, random_maps, random_scenes
+from benchmarks.staged import write_dataset
 from benchmarks.timing import Figures, Timed, timed
-from sgg.pipeline.features.extractor import Extractor
-from tests.detectors import write_detector
 
 TRAIN = {"head": "product", "product.spatial_width": 16, "width": 16, "batch_size": 128, "epochs": 1, "pairs": 32}
 
 
 def _stages(scratch: Path, factor: int) -> dict[str, Timed]:
-    settings = write_dataset(scratch / "photos", random_scenes(tuple(factor * images for images in VG150_SPLITS)))
-    settings |= {"extract": write_detector(scratch / "detector") | {"grid": 1}, "train": TRAIN}
-    workspace = sgg.init(scratch / "workspace", overrides=settings)
-    figures = {"prepare": timed(workspace.folder, "sgg prepare")}
-    fill_cache(workspace.folder, Extractor(workspace.settings.extract, scratch, torch.device("cpu")).shape)
-    figures |= {stage: timed(workspace.folder, f"sgg {stage}") for stage in ("extract", "stats", "train", "eval")}
+    scenes = random_scenes(tuple(factor * images for images in VG150_SPLITS))
+    settings = write_dataset(scratch / "scenes", scenes, random_maps(8)) | {"extract.grid": 1, "train": TRAIN}
+    folder = sgg.init(scratch / "workspace", overrides=settings).folder
+    figures = {stage: timed(folder, f"sgg {stage}") for stage in ("prepare", "extract", "stats", "train", "eval")}
     shutil.rmtree(scratch)
     return figures
 
 
 def run(scratch: Path) -> Figures:
-    """`sgg extract` checks and indexes every image, but computes only one part."""
     once, tenfold = _stages(scratch / "once", 1), _stages(scratch / "tenfold", 10)
     for stage in once:
         yield from once[stage].figures(f"sgg {stage}")

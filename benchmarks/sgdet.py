@@ -4,19 +4,17 @@ from pathlib import Path
 
 from benchmarks import x101
 from benchmarks.full_size import HEADS
-from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
+from benchmarks.generated import DETECTIONS, cached_workspace, random_scenes
 from benchmarks.timing import Figures, forget, timed, training_rate
 
 SPLITS = (192, 4, 256)
-SETTINGS = {"extract": {"detector": "hf:generated", "backbone": None}}
 
 
 def run(scratch: Path) -> Figures:
     baseline = x101.run(scratch / "x101")["stock_backbone_seconds"]
     yield "stock_backbone_seconds", baseline
     detected = {"extract.boxes": ["annotated", "detected"], "train.task": "sgdet", "train.epochs": 1}
-    workspace = make_workspace(folder := scratch / "sgdet", random_scenes(SPLITS), SETTINGS | detected)
-    write_cache(workspace, VG150_SHAPE)
+    cached_workspace(folder := scratch / "sgdet", random_scenes(SPLITS), DETECTIONS | detected)
     timed(folder, "sgg stats")
     for head in HEADS:
         width = 128 if head == "mlp" else 512
@@ -33,6 +31,6 @@ def run(scratch: Path) -> Figures:
     modules = {"train.modules": ["lam", "lcm", "eem", "scene", "transfer", "calibration"], "train.steps": 20}
     modules |= {"train.head": "transformer", "train.width": 512}
     scenes = random_scenes((20_000, 100, 0), classes=1700, predicates=310)
-    write_cache(make_workspace(folder := scratch / "gqa", scenes, SETTINGS | modules), VG150_SHAPE)
+    cached_workspace(folder := scratch / "gqa", scenes, modules)
     yield from timed(folder, "sgg stats").figures("1,700 classes and 310 predicates, sgg stats")
     yield from timed(folder, "sgg train").figures("1,700 classes and 310 predicates, 20 steps with all modules")

@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from benchmarks import x101
-from benchmarks.generated import VG150_SHAPE, VG150_SPLITS, make_workspace, random_scenes, write_cache
+from benchmarks.generated import VG150_SPLITS, cached_workspace, random_scenes
 from benchmarks.timing import Figures, timed
 
 EPOCHS, SEEDS = 4, 2
-SETTINGS = {"extract": {"detector": "hf:generated", "backbone": None}, "train.epochs": EPOCHS}
+SETTINGS = {"train.epochs": EPOCHS}
 
 
 def _studies(folder: Path, divisor: int, heads: list[str], width: int, baseline: float) -> Figures:
     """On one in so many of VG150's training and validation images."""
     train, val = (images // divisor for images in VG150_SPLITS[:2])
-    write_cache(make_workspace(folder, random_scenes((train, val, 0)), SETTINGS | {"train.width": width}), VG150_SHAPE)
+    cached_workspace(folder, random_scenes((train, val, 0)), SETTINGS | {"train.width": width})
     timed(folder, "sgg stats")
     for head in heads:
         seconds = timed(folder, f"sgg ablate {head} --grid train.head={head} --seeds {SEEDS}").seconds

@@ -86,15 +86,15 @@ def _stores(workspace: Workspace, cache: Location, used: set[str]) -> Iterator[U
         used |= {index.name for index in filter(None, [load_index(workspace, load_prepared(workspace))])}
     except UserError:  # `sgg extract` has yet to finish, in a store with these settings
         unfinished = True
-    notes = (workspace.folder / "data" / "indexes").glob("[!.]*")
+    notes = (path for path in (workspace.folder / "data" / "indexes").glob("[!.]*") if not path.suffix)
     by_store, ours = _indexes_by_store(cache), {path.read_text() for path in notes} | used
-    elsewhere = not (cache.local and cache.local.resolve().is_relative_to(workspace.folder.resolve()))
+    elsewhere = not cache.is_within(workspace.folder)
     for store in Store.all_in(cache):
         info, indexes = store.info(), by_store.get(store.location.name, set())
         wanted = unfinished and (info is None or info.settings == settings.model_dump(include=FEATURE_SETTINGS))
         if not (wanted or indexes & used):
             files = store.location.files()
-            shared = elsewhere or bool(indexes - ours) or "shared" in files
+            shared = elsewhere or bool(indexes - ours) or Store.SHARED in files
             yield Unused("store", store.location.name, sum(own["size"] for own in files.values()), shared)
 
 

@@ -276,8 +276,10 @@ def predict(
     """Turn photos into scene graphs and drawings. Needs no workspace."""
     from sgg.prediction.files import predict_photos
     from sgg.prediction.predictor import Predictor
+    from sgg.runtime.devices import say_device
 
     predictor = Predictor(run, weights, backbone, code or (), device, detections)
+    say_device(device)
     written, failures = predict_photos(predictor, photos, out, top, min_score, images, compare, draw, given)
     if written:
         show(f"Wrote {written:,} graphs to {out / 'graphs.jsonl'}")

@@ -3,19 +3,17 @@
 import numpy as np
 import torch
 
-from benchmarks.generated import make_workspace, random_scenes, write_cache
-from sgg.cache.features import FeatureShape
+from benchmarks.generated import DETECTIONS, cached_workspace, random_maps, random_scenes
 from sgg.stats.compute import compute_stats
 from sgg.structures import ragged
 from sgg.trainer.data.batch import Candidates
 from sgg.trainer.engine.inference import predict_images
 from sgg.trainer.engine.job import Job
 
-SHAPE = FeatureShape(roi=12, channels=6, grid=2, logits=7, class_boxes=True)
-SETTINGS = {
+SETTINGS = DETECTIONS | {
     "device": "cpu",
     "dask.workers": 1,
-    "extract": {"detector": "hf:generated", "backbone": None, "boxes": ["annotated", "detected"], "part_size": 8},
+    "extract": {"boxes": ["annotated", "detected"], "part_size": 8},
     "extract.detections": 8,
     "extract.eval_pairs": 20,
     "stats.samples": 8,
@@ -32,10 +30,9 @@ def scenes():
     return found
 
 
-def build(folder, own_scenes=None, settings=None, shape=SHAPE, paint=None):
-    workspace = make_workspace(folder, own_scenes or scenes(), SETTINGS | (settings or {}), dimensions=20)
-    if workspace.settings.extract.has_cache:
-        write_cache(workspace, shape, paint)
+def build(folder, own_scenes=None, settings=None, maps=None, classes=()):
+    maps = random_maps(6) if maps is None else maps
+    workspace = cached_workspace(folder, own_scenes or scenes(), SETTINGS | (settings or {}), maps, classes, 20)
     compute_stats(workspace)
     return workspace
 

@@ -4,14 +4,13 @@ from unittest.mock import Mock
 import pytest
 
 import sgg
-from benchmarks.generated import write_cache
+from sgg.cache.location import Location
 from sgg.files.atomic import exclusive
 from sgg.trainer.runs.folder import Run
-from tests.small import SHAPE
 
 
 def other_store(workspace, grid):
-    return write_cache(workspace.override({"extract.grid": grid}), SHAPE.model_copy(update={"grid": grid})).location
+    return Location(sgg.extract(workspace.override({"extract.grid": grid})).store)
 
 
 def states(table):

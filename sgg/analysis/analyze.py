@@ -16,6 +16,7 @@ from sgg.files.atomic import publishing
 from sgg.files.ownership import claim_folder
 from sgg.files.tables import write_csv
 from sgg.reports.page import Picture, chart, chart_style, drawing, render
+from sgg.runtime.devices import say_device
 from sgg.structures.scenes import Split
 from sgg.trainer.engine.examples import LEGIBLE, draw_examples, example_images, most_different
 from sgg.trainer.engine.restore import LoadedRun
@@ -71,6 +72,7 @@ def analyze(
         raise UserError(f"--against names {name} itself; name another run")
     folder = runs[0].run.folder / ANALYSIS
     claim_folder(folder, ANALYSIS_FILES, holds_an_analysis, "move it")
+    say_device(workspace.settings.device)
     ours, *others = (_Diagnosed.of(own, split, k) for own in runs)
     triples, run = ours.triples, ours.loaded.run
     found = {

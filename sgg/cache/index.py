@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -66,6 +67,10 @@ class Index:
                 location.replace(file.getvalue())
             except OSError:  # a read-only cache may have all of these images, in another selection
                 _own_location(workspace, self.name).replace(file.getvalue())
+        mark = self.store.location / Store.SHARED
+        if not mark.is_within(workspace.home) and mark.read() is None:
+            with suppress(OSError):  # a reader of a read-only cache cannot make itself known
+                mark.write(b"")
         _note(workspace, prepared, kind).replace(self.name.encode())
 
 

@@ -47,6 +47,10 @@ class Location:
     def local(self) -> Path | None:
         return None if self.url.startswith(_S3) else Path(self.url)
 
+    def is_within(self, folder: Path) -> bool:
+        """Links are followed."""
+        return self.local is not None and self.local.resolve().is_relative_to(folder.resolve())
+
     @contextmanager
     def _filesystem(self) -> Iterator[fsspec.AbstractFileSystem]:
         """Every failure leaves as an OSError that says where, which neither botocore's nor a failed write's does."""

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import orjson
 from pydantic import BaseModel
@@ -52,6 +52,9 @@ class Scan(NamedTuple):
 @dataclass(frozen=True)
 class Store:
     location: Location
+
+    SHARED: ClassVar[str] = "shared"
+    """The empty file by which a workspace says that it uses a store outside its own folder."""
 
     @classmethod
     def named_by(

@@ -46,7 +46,7 @@ def _predecessor(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.replaced")
 
 
-def replace_folder(finished: Path, folder: Path, names: Collection[str] = ("*",)) -> None:
+def replace_folder(finished: Path, folder: Path, names: Collection[str]) -> None:
     """Put a finished folder in the place of another, whose files with these `names` are deleted only afterwards."""
     if folder.exists():
         _retire(folder, names)  # what a crash left
@@ -67,19 +67,13 @@ def _retire(folder: Path, names: Collection[str]) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def refuse_foreign(folder: Path, own: Collection[str], command: str) -> None:
-    """Before a folder is replaced: it must hold nothing that the command did not put there."""
-    if foreign := sorted(path for path in folder.glob("[!.]*") if path.name not in own):
-        raise UserError(f"`sgg {command}` replaces {folder}, and would lose {foreign[0].name}; move that elsewhere")
-
-
 def partial_folder(folder: Path) -> Path:
     """For work in progress on a folder. It is deleted once that is published."""
     return folder.with_name(f".{folder.name}.partial")
 
 
 @contextmanager
-def publishing(folder: Path, names: Collection[str] = ("*",)) -> Iterator[Path]:
+def publishing(folder: Path, names: Collection[str]) -> Iterator[Path]:
     """Yield an empty folder, which becomes `folder` once the block has filled it. The caller is its one writer.
 
     Files of the earlier folder that match none of `names` are the user's, and stay.

@@ -47,9 +47,11 @@ def hash_images(workspace: Workspace, prepared: Prepared) -> np.ndarray:
     digests = workspace.file_digests(f"photos {prepared.image_folder}", paths)
     missing = np.flatnonzero(digests == b"")
     if len(missing):
+        partial = workspace.settings.data.partial
         raise UserError(
             f"{len(missing):,} of {len(paths):,} photos are missing from {prepared.image_folder}, such as "
-            f"{prepared.scenes[missing[0]].name}; correct data.images, or set data.partial=true to use the rest"
+            f"{prepared.scenes[missing[0]].name}; "
+            + ("run `sgg prepare` again" if partial else "put them there, or set data.partial=true to use the rest")
         )
     return digests
 

@@ -22,7 +22,7 @@ from sgg.pipeline.networks.interface import Ready
 from sgg.pipeline.networks.maps import find_map
 from sgg.pipeline.networks.weights import locate
 from sgg.prediction.objects import Objects
-from sgg.runtime.devices import pick_device
+from sgg.runtime.devices import explaining_gpu_errors, pick_device
 from sgg.runtime.user_code import Source, name_classes
 from sgg.settings.overrides import validate
 from sgg.settings.sections import ExtractSettings, Settings, network_kind
@@ -119,12 +119,19 @@ class Predictor:
         what = "code and weights" if settings.own_networks else "weights"
         for home in dict.fromkeys(self._homes):
             try:
-                if locate(settings, home, self._sources).fingerprint() == store.weights:
-                    return settings, home
+                if (files := locate(settings, home, self._sources)).fingerprint() == store.weights:
+                    break
                 problems.insert(0, f"the {what} found are not those that it was trained on")
             except UserError as error:
                 problems.append(str(error).partition("; ")[0])
-        raise UserError(f"{self.run.folder} needs {self.run.info.features}, but {problems[0]}; pass --weights")
+        else:
+            raise UserError(f"{self.run.folder} needs {self.run.info.features}, but {problems[0]}; pass --weights")
+        if files.revision != store.revision and kind != "maskrcnn":  # there one side moved by a pixel at most
+            raise UserError(
+                f"{self.run.folder} was trained on features for which {self.run.info.features} was fed in another way; "
+                "run `sgg extract` and `sgg stats`, and train it again"
+            )
+        return settings, home
 
     @overload
     def __call__(self, photo: list[Any] | tuple[Any, ...], *arguments: Any, **options: Any) -> list[Record]: ...
@@ -248,7 +255,8 @@ class Predictor:
         scene = Scenes.of_one(self.vocabulary, extracted.size, boxes, np.zeros(len(boxes), np.int32))
         block = features and Block.of(features, np.array([[len(rows) for rows in features]]))
         found = replace(Candidates.of(np.array([-1]), scene, self.task, block, np.zeros(1, int)), labels=labels)
-        [prediction] = predict_batch(self.system, found.batch().gather(block))
+        with explaining_gpu_errors("give fewer boxes"):
+            [prediction] = predict_batch(self.system, found.batch().gather(block))
         return prediction._replace(scores=prediction.scores * scores) if objects else prediction
 
 

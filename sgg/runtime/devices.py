@@ -75,16 +75,21 @@ class Halving:
 
     size: int = sys.maxsize
 
+    def halve(self, failed: int) -> bool:
+        """After a batch of this size did not fit. False if it cannot be smaller."""
+        if failed > 1:
+            self.size = failed // 2
+            say(f"The GPU is out of memory; going on in batches of {self.size}")
+        return failed > 1
+
     def map(self, function: Callable[[Any], Result], items: Sequence[Any] | np.ndarray) -> Iterator[Result]:
         """A result for each batch, in order. If a single item does not fit, torch's error passes."""
         while len(batch := items[: self.size]):
             try:
                 result = function(batch)
             except torch.OutOfMemoryError:
-                if len(batch) == 1:
+                if not self.halve(len(batch)):
                     raise
-                self.size = len(batch) // 2
-                say(f"The GPU is out of memory; going on in batches of {self.size}")
             else:
                 items = items[len(batch) :]
                 yield result

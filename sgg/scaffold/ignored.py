@@ -12,7 +12,7 @@ from sgg.settings.sections import network_kind
 from sgg.workspace import Workspace
 
 OUTPUTS = (
-    *("/data/", "/cache/", "/priors/", "/runs/", "/reports/", "/detector/", "/dvc_plots/"),
+    *("/data/", "/cache/", "/priors/", "/runs/", "/reports/", "/logs/", "/detector/", "/dvc_plots/"),
     *("/.*.lock", "/.*.partial/", "/.*.replaced/", "__pycache__/", "/.venv/"),
 )
 _IMAGES = [f"*{spelling}" for suffix in sorted(SUFFIXES) for spelling in (suffix, suffix.upper())]

@@ -13,7 +13,8 @@ from sgg.cache.reader import Reader
 from sgg.console import progress, say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
-from sgg.files.atomic import exclusive, publishing, refuse_foreign
+from sgg.files.atomic import exclusive, publishing
+from sgg.files.ownership import begins_with, claim_folder
 from sgg.files.tables import write_csv
 from sgg.runtime.cluster import connect
 from sgg.stats import codewords
@@ -28,6 +29,16 @@ from sgg.workspace import Workspace
 
 _IMAGES_WITHOUT_PARTS = 512
 _CLASS_MAP = "class_map.csv"
+_FILES = (
+    FILE,
+    _CLASS_MAP,
+    "predicates.csv",
+    "classes.csv",
+    "triples.csv",
+    "marginals.csv",
+    "long_tail.png",
+    "summary.json",
+)
 
 
 @dataclass(frozen=True)
@@ -136,14 +147,21 @@ def compute_stats(workspace: Workspace, reuse: bool = False) -> Priors:
         with suppress(UserError):
             return load_priors(workspace, prepared, index)
     with exclusive(folder := workspace.folder / "priors"):
+        claim_folder(folder, _FILES, _holds_priors, "move it")
         priors = compute_priors(workspace, prepared, index)
-        with publishing(folder) as draft:
+        with publishing(folder, _FILES) as draft:
             priors.save(draft / FILE)
             write_summary(priors, draft)
             if index and (names := index.info.shape.classes):
                 _show_class_map(class_table(priors.detector_classes(index.info.shape), names, priors.vocabulary), draft)
-            refuse_foreign(folder, [_CLASS_MAP, *(path.name for path in draft.iterdir())], "stats")
     return priors
+
+
+def _holds_priors(folder: Path) -> bool:
+    """Either file will do, since the other may be damaged or deleted."""
+    with suppress(UserError):
+        return begins_with(folder / "predicates.csv", "predicate,count,share") or bool(Priors.load(folder / FILE))
+    return False
 
 
 def _show_class_map(table: pd.DataFrame, folder: Path) -> None:

@@ -13,6 +13,7 @@ from sgg.errors import UserError
 from sgg.evaluation.results import Results
 from sgg.files.atomic import exclusive, replacing, write_json
 from sgg.runtime.cluster import connect, gpus_in_use, workers_that_fit
+from sgg.runtime.devices import say_device
 from sgg.runtime.user_code import name_classes
 from sgg.settings.overrides import to_yaml
 from sgg.settings.sections import Protocol
@@ -104,6 +105,8 @@ def _run(plan: Plan, runs: dict[Path, list[Cell]], split: Split) -> list[str]:
     settings, workers = plan.workspace.settings, count_workers(plan, [cells[0] for cells in runs.values()])
     sharing = -(-workers // (len(gpus_in_use(settings)) or workers))
     tasks = [RunTask.of(cells, split, plan.study.protocol, sharing) for cells in runs.values()]
+    if not settings.dask.scheduler:
+        say_device(settings.device)
     failures: list[str] = []
     with ExitStack() as stack:
         stack.callback(forget_resident)

@@ -8,6 +8,7 @@ from sgg.errors import UserError
 from sgg.evaluation.keys import WEIGHTED, main_k
 from sgg.files.atomic import exclusive
 from sgg.files.fingerprints import digest
+from sgg.runtime.devices import say_device
 from sgg.settings.overrides import validate
 from sgg.settings.sections import Protocol
 from sgg.structures.scenes import Split
@@ -42,6 +43,7 @@ def compare(
     metrics = metrics or [f"R@{k}", f"mR@{k}", *WEIGHTED * (protocol == "open-images")]
     values = {"protocol": protocol, "metrics": list(metrics), "predicate_metrics": f"R@{k}"}
     study = validate(Study, values, "sgg compare")
+    say_device(workspace.settings.device)
     baselines: dict[str, str] = {}
     rows, models, finished = [], {}, []
     for row, members in groups.items():

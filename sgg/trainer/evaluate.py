@@ -13,6 +13,7 @@ from sgg.evaluation.results import Results
 from sgg.files.atomic import replacing, write_json
 from sgg.files.fingerprints import digest
 from sgg.files.tables import write_csv
+from sgg.runtime.devices import say_device
 from sgg.runtime.user_code import name_classes
 from sgg.settings.overrides import flatten, merge, validate
 from sgg.settings.sections import Protocol, TrainSettings
@@ -98,6 +99,7 @@ def evaluate(
     if predictions:
         check_replaceable(Path(predictions), Origin(workspace).files())
     loaded = open_run(workspace, name, code)
+    say_device(workspace.settings.device)
     results = loaded.score(split, protocol, Path(predictions) if predictions else None, probabilities)
     stem = "-".join([split, *([] if protocol == "vg" else [protocol]), *_variant(loaded)])
     with loaded.run.writing_metrics() as folder:

@@ -12,7 +12,7 @@ from sgg.errors import UserError
 from sgg.files.atomic import exclusive, publishing
 from sgg.files.ownership import claim_folder
 from sgg.files.tables import write_csv
-from sgg.runtime.devices import pick_device, threads
+from sgg.runtime.devices import explaining_gpu_errors, pick_device, say_device, threads
 from sgg.structures.scenes import Vocabulary
 from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.job import Job
@@ -54,6 +54,7 @@ def train(workspace: Workspace, name: str = MAIN, force: bool = False) -> Run:
         try:
             if (job := Job.of(workspace)).init:
                 say(_carried_over(job.init, job.priors.vocabulary))
+            say_device(workspace.settings.device)
             return train_job(job, folder, workspace.settings.device)
         finally:
             forget_resident()
@@ -91,7 +92,8 @@ def train_job(job: Job, folder: Path, device: str, quiet: bool = False) -> Run:
         epoch_steps=job.schedule.epoch_steps,
     )
     target = pick_device(device)
-    with torch.random.fork_rng([target] * (target.type == "cuda")):  # the caller's random numbers stay its own
+    own_numbers = torch.random.fork_rng([target] * (target.type == "cuda"))  # the caller's stay as they are
+    with own_numbers, explaining_gpu_errors("lower train.batch_size, train.pairs or memory"):
         system, history = fit(job, target, checkpoint, quiet, logs)
     info.best_epoch, info.parameters = history.best_epoch, sum(parameter.numel() for parameter in system.parameters())
     # Copies, because safetensors refuses a layer that two modules share.

@@ -1,24 +1,28 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 import zarr
 
-from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
+from benchmarks.generated import DETECTIONS, cached_workspace, random_maps, random_scenes
 from sgg.cache.features import Features
 from sgg.cache.reader import Reader
 from sgg.cache.rows import unpack
 from sgg.errors import UserError
+from sgg.pipeline import worker
 from tests.cache.extraction import files_under, index_of
-from tests.small import SETTINGS, SHAPE, scenes
+from tests.small import SETTINGS, scenes
 
 
 @pytest.mark.parametrize(
     ("compressor", "dtype"), [(None, "int8"), ("zstd", "float16"), ("blosc", "int8"), ("gzip", "int8")]
 )
-def test_the_reader_and_plain_zarr_return_what_was_written(tmp_path, compressor, dtype):
-    settings = SETTINGS | {"extract.compressor": compressor, "extract.dtype": dtype}
-    workspace, written = make_workspace(tmp_path, scenes(), settings), {}
-    store = write_cache(workspace, SHAPE.model_copy(update={"channels": 600}), written.setdefault)
+def test_the_reader_and_plain_zarr_return_what_was_written(tmp_path, compressor, dtype, monkeypatch):
+    settings = SETTINGS | {"extract.compressor": compressor, "extract.dtype": dtype, "extract.boxes": ["annotated"]}
+    monkeypatch.setattr(worker, "write_part", writer := Mock(wraps=worker.write_part))
+    workspace = cached_workspace(tmp_path, scenes(), settings, random_maps(600)[:8])
+    written, store = [own for call in writer.call_args_list for own in call.args[1].values()], index_of(workspace).store
     index, order = index_of(workspace), np.random.default_rng(0).permutation(40)
     found = Reader(index).read(order)
     for name in ("roi", "union", "pairs", "logits"):
@@ -41,8 +45,7 @@ def test_images_with_no_box_or_one_have_a_scene_row_and_no_pair(small):
 
 def _bytes_of_one_image(folder, splits, boxes):
     scenes = random_scenes(splits, counts=np.array([12]))
-    workspace = make_workspace(folder, scenes, {"extract": {"detector": "hf:generated", "boxes": boxes}})
-    write_cache(workspace, VG150_SHAPE)
+    cached_workspace(folder, scenes, DETECTIONS | {"extract.boxes": boxes})
     return sum(map(len, files_under(folder / "cache" / "stores").values()))
 
 

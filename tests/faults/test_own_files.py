@@ -18,8 +18,11 @@ def test_predictions_replace_only_predictions(small, target):
 
 def test_a_file_among_the_priors_is_kept(small):
     (notes := small.folder / "priors" / "notes.txt").write_text("mine")
-    assert "would lose notes.txt" in sgg(small.folder, "stats", status=2).err
+    sgg(small.folder, "stats")
     assert notes.read_text() == "mine"
+    (small.folder / "priors" / "priors.npz").unlink()
+    notes.replace(notes := notes.with_name("predicates.csv"))
+    assert "which it did not write" in sgg(small.folder, "stats", status=2).err and notes.read_text() == "mine"
 
 
 @pytest.mark.parametrize("name", ["scenes.jsonl", "summary.json", "arrays/boxes.npy"])

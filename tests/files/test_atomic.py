@@ -17,9 +17,9 @@ def test_the_old_folder_survives_a_crash_between_the_two_renames(tmp_path):
         (tmp_path / name).mkdir(parents=True)
     for _ in range(2):
         with pytest.raises(FileNotFoundError):
-            replace_folder(tmp_path / "absent", tmp_path / "run")
+            replace_folder(tmp_path / "absent", tmp_path / "run", ["*"])
         assert (surviving(tmp_path / "run") / "old").exists()
-    replace_folder(tmp_path / "next", tmp_path / "run")
+    replace_folder(tmp_path / "next", tmp_path / "run", ["*"])
     assert set(tmp_path.rglob("*")) == {tmp_path / "run", tmp_path / "run/new"}
 
 

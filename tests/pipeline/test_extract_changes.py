@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import sgg
-from benchmarks.generated import VG150_SHAPE, make_workspace, random_scenes, write_cache
+from benchmarks.generated import DETECTIONS, cached_workspace, random_scenes
 from sgg.errors import UserError
 from sgg.pipeline import plan
 from tests.cache.extraction import IMAGES, cached, edit_scenes, files_under, index_of, paint_photo, photo_workspace
@@ -125,10 +125,10 @@ def test_a_disk_that_is_too_small_is_refused_before_any_part_is_written(fresh, m
 @pytest.mark.parametrize(("boxes", "most"), [(["annotated"], 1.05), (["annotated", "detected"], 1.35)])
 def test_the_estimate_is_close_to_the_size_on_disk(tmp_path, boxes, most):
     scenes = random_scenes((12, 3, 3))
-    workspace = make_workspace(tmp_path, scenes, {"extract": {"detector": "hf:generated", "boxes": boxes}})
-    size = write_cache(workspace, VG150_SHAPE).scan(workspace.memos).size
+    workspace = cached_workspace(tmp_path, scenes, DETECTIONS | {"extract.boxes": boxes})
+    size, shape = sgg.extract(workspace).size, index_of(workspace).info.shape
     wanted = dict.fromkeys(boxes, np.ones(len(scenes), bool))
-    assert 0.95 < plan.estimate_bytes(scenes, wanted, VG150_SHAPE, workspace.settings.extract).sum() / size < most
+    assert 0.95 < plan.estimate_bytes(scenes, wanted, shape, workspace.settings.extract).sum() / size < most
 
 
 def test_with_nothing_to_do_torch_is_not_imported(workspace):

@@ -87,7 +87,7 @@ def test_a_failed_fit_says_why_and_leaves_the_last_detector(workspace):
     folder = workspace.folder / "detector"
     folder.mkdir()
     (folder / "model.pth").write_text("the last one")
-    with pytest.raises(UserError, match=r"would lose model\.pth"):
+    with pytest.raises(UserError, match=r"model\.pth, which it did not write"):
         fit_detector(workspace)
     (folder / "metrics.json").write_text("{}")
     with pytest.raises(UserError, match=r"did you mean INPUT\.MIN_SIZE_TEST"):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch
 from sgg.errors import UserError
 from sgg.pipeline.features import batches, extractor
 from sgg.runtime.devices import Halving, describe_device, explaining_gpu_errors, pick_device
+from sgg.trainer.engine import inference
 from tests.cache.extraction import cached, photo_workspace
 from tests.commands import ROOT, sgg
 
@@ -81,3 +83,19 @@ with true_float32(torch.device("cuda")):
 assert (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) == ("ieee", "tf32")
 """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+def test_evaluation_halves_its_batch_on_a_full_gpu_and_training_names_the_setting(small, monkeypatch):
+    assert "Running on the CPU" in sgg(small.folder, "train").err
+    expected, predict = sgg(small.folder, "eval --json").out, inference.predict_batch
+
+    def limited(system, batch, *more):
+        if len(batch.layout.image_ids) > 2:
+            raise torch.OutOfMemoryError
+        return predict(system, batch, *more)
+
+    monkeypatch.setattr(inference, "predict_batch", limited)
+    halved = sgg(small.folder, "eval --json -S eval.batch_size=5")
+    assert halved.out == expected and "in batches of 2" in halved.err
+    monkeypatch.setattr("sgg.trainer.engine.step.Stepper._step", Mock(side_effect=torch.OutOfMemoryError))
+    assert "lower train.batch_size" in sgg(small.folder, "train", status=2).err

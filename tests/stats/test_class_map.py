@@ -12,6 +12,8 @@ from sgg.cache.features import FeatureShape
 from sgg.stats.class_map import match_classes
 from sgg.structures.scenes import BACKGROUND, Vocabulary
 from sgg.trainer.heads import HEADS
+from tests.cache.extraction import photo_workspace
+from tests.detectors import write_detector
 from tests.small import build, job_of
 
 VOCABULARY = Vocabulary((BACKGROUND, "person", "sofa", "sky"), (BACKGROUND, "on"))
@@ -39,8 +41,11 @@ def test_a_misspelt_class_is_refused_with_the_nearest_name(given, message):
 
 @pytest.fixture(scope="module")
 def partly_known(tmp_path_factory):
-    shape = SHAPE.model_copy(update={"classes": (BACKGROUND, "c2", "other", "c5", "twin")})
-    return build(tmp_path_factory.mktemp("map"), settings={"stats.class_map": {"twin": "c2"}}, shape=shape)
+    return build(
+        tmp_path_factory.mktemp("map"),
+        settings={"stats.class_map": {"twin": "c2"}},
+        classes=("c2", "other", "c5", "twin"),
+    )
 
 
 def test_the_map_is_written_for_the_user_to_read(partly_known):
@@ -67,14 +72,16 @@ UNNAMED = FeatureShape(roi=4, channels=2, grid=1, logits=7)
 
 
 def test_unnamed_logits_match_no_class_although_there_are_as_many(tmp_path, capsys):
-    workspace = build(tmp_path, shape=UNNAMED)
+    workspace = photo_workspace(tmp_path, 6)
+    write_detector(tmp_path / "detector", options={"CLASS_NAMES": None})
+    sgg.extract(workspace), sgg.compute_stats(workspace)
     assert "list them as extract.classes" in capsys.readouterr().err
     assert not job_of(workspace, task="sgcls").build_system().model.object_classifier.class_of.any()
-    with pytest.raises(sgg.UserError, match=r"does not name its 6 classes.*extract\.classes"):
+    with pytest.raises(sgg.UserError, match=r"does not name its 3 classes.*extract\.classes"):
         job_of(workspace, task="sgcls", labels="detector")
-    sgg.compute_stats(named := workspace.override({"extract.classes": ["c6", "c1", "c2", "c3", "c4", "c5"]}))
+    sgg.compute_stats(named := workspace.override({"extract.classes": ["c3", "c1", "c2"]}))
     classifier = job_of(named, task="sgcls", labels="detector").build_system().model.object_classifier
-    assert classifier.class_of.tolist() == [0, 6, 1, 2, 3, 4, 5]
+    assert classifier.class_of.tolist() == [0, 3, 1, 2]
 
 
 def test_only_vg150_has_a_known_order(test_data):

@@ -52,9 +52,13 @@ def test_counts_of_any_two_groups_add_up_to_the_slow_count(seed, counts):
     assert total.weights.sum() / PAIR == pytest.approx(roles[0].sum())
 
 
-@pytest.mark.parametrize("detector", ["hf:generated", None])
-def test_priors_are_the_slow_count_of_the_training_split(tmp_path, detector):
-    workspace = build(tmp_path, own := scenes(), {"extract": {"detector": detector, "backbone": None}})
+@pytest.mark.parametrize("backbone", ["maps:maps", None])
+def test_priors_are_the_slow_count_of_the_training_split(tmp_path, backbone):
+    workspace = build(
+        tmp_path,
+        own := scenes(),
+        {"extract.detector": None, "extract.backbone": backbone, "extract.boxes": "annotated"},
+    )
     priors = Priors.load(workspace.folder / "priors/priors.npz")
     triples, roles = slow_counts(own, range(24))
     assert dict(zip(map(tuple, priors.triples), priors.triple_counts, strict=True)) == triples

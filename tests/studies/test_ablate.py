@@ -6,13 +6,11 @@ import pytest
 import yaml
 
 import sgg
-from benchmarks.generated import write_cache
 from sgg.errors import UserError
 from sgg.runtime.cluster import workers_that_fit
 from sgg.studies import cells
 from sgg.studies.ablate import estimate
 from tests.commands import shell
-from tests.small import SHAPE
 
 HOSTILE = '=1+1 <script>document.title="run"</script> $x^$ & a_b|c'
 
@@ -86,9 +84,7 @@ def test_fidelity_names_the_command_for_each_missing_store_and_then_compares_the
         sgg.ablate(small, "fidelity", seeds=1)
     assert str(error.value).count("sgg extract") == 3
     for grid, dtype in ((1, "int8"), (7, "int8"), (2, "float16")):
-        write_cache(
-            small.override({"extract": {"grid": grid, "dtype": dtype}}), SHAPE.model_copy(update={"grid": grid})
-        )
+        sgg.extract(small.override({"extract": {"grid": grid, "dtype": dtype}}))
     table = sgg.ablate(small, "fidelity", seeds=1).table
     assert table["features"].nunique() == 5 and table["R@50"].notna().all()
 

@@ -5,12 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sgg
-from benchmarks.generated import random_scenes, write_cache
+from benchmarks.generated import random_scenes
 from sgg.datasets.folds import Fold
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.studies.intervals import compare
 from sgg.trainer.runs.folder import Run
-from tests.small import SHAPE
 from tests.studies.test_intervals import results
 
 
@@ -51,7 +50,7 @@ def test_folds_refuse_detections_that_annotations_chose(small):
     workspace, grid = small.override({"train.task": "sgdet"}), {"train.head": ["freq"]}
     with pytest.raises(sgg.UserError, match=r"extract\.train_pairs=null"):
         sgg.ablate(workspace, "heads", grid, seeds=1, folds=2)
-    write_cache(workspace := workspace.override({"extract.train_pairs": None}), SHAPE)
+    sgg.extract(workspace := workspace.override({"extract.train_pairs": None}))
     assert sgg.ablate(workspace, "heads", grid, seeds=1, folds=2).table["R@50"].notna().all()
 
 

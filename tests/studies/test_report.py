@@ -6,12 +6,10 @@ import pytest
 import yaml
 
 import sgg
-from benchmarks.generated import write_cache
 from sgg.reports.markup import LATEX_PREAMBLE, latex, to_markdown
 from sgg.studies.intervals import compare
 from sgg.trainer.engine.examples import most_different
 from tests.pages import HOSTILE, add_photos, compiled, needs_browser, needs_latex, opened
-from tests.small import SHAPE
 
 METRICS = ["R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100"]
 
@@ -75,7 +73,7 @@ def test_the_tables_have_tasks_over_metrics_and_fit_a_two_column_page(small):
 @needs_browser
 def test_the_report_shows_every_part_in_a_browser_and_loads_and_runs_nothing(small):
     add_photos(small)
-    write_cache(small.override({"extract.grid": 7}), SHAPE.model_copy(update={"grid": 7}))
+    sgg.extract(small.override({"extract.grid": 7}))
     variants = [{"name": "plain"}, {"name": HOSTILE, "set": {"train.modules": ["lam"], "train.debias": ["tde"]}}]
     report = study(small, base={"extract.grid": 7}, variants=variants, metrics=[*METRICS, "F@50", "ngR@50"]).report
     assert pd.read_csv(report.with_name("results.csv"))["row"][1] == f"'{HOSTILE}"

@@ -7,7 +7,7 @@ from sgg.studies.lookup import find_study
 from sgg.studies.plan import make_plan
 from sgg.studies.study import Study, parse_grid
 
-NO_PHOTOS = {"extract.detector": None, "extract.boxes": ["annotated"]}
+NO_PHOTOS = {"extract.detector": None, "extract.backbone": None, "extract.boxes": ["annotated"]}
 
 
 def rows(**values):

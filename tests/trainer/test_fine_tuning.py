@@ -26,7 +26,7 @@ def test_classes_and_predicates_carry_over_by_name_and_features_start_at_zero(sm
     blind = build(
         tmp_path / "blind",
         replace(scenes(), vocabulary=theirs),
-        {"extract.detector": None, "extract.boxes": ["annotated"]},
+        {"extract.detector": None, "extract.backbone": None, "extract.boxes": ["annotated"]},
     )
     # A width of 7 is also the number of classes, with the background.
     settings = {"modules": ["eem"], "eem": {"width": 7}}

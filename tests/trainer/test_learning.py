@@ -7,13 +7,11 @@ import torch
 
 import sgg
 from benchmarks.generated import random_scenes
-from sgg.cache.features import FeatureShape
-from sgg.cache.rows import pack
 from sgg.trainer.evaluate import open_run
 from tests.small import build
 
 IMAGES = (2000, 200, 0)
-SETTINGS = {"extract.boxes": ["annotated"], "extract.part_size": 512}
+SETTINGS = {"extract.detector": None, "extract.grid": 1, "extract.boxes": ["annotated"], "extract.part_size": 512}
 TRAIN = {
     "head": "product",
     "frequency_bias": False,
@@ -26,10 +24,12 @@ TRAIN = {
 
 
 def workspace_with(folder, scenes, predicates, unions):
-    scenes = replace(scenes, relations=np.column_stack([scenes.relations[:, :2], predicates]).astype(np.int32))
-    rows = pack(torch.tensor(unions).flatten(0, 1), "int8").unflatten(0, (-1, 2)).numpy()
-    shape = FeatureShape(roi=4, channels=unions.shape[2], grid=1)
-    return build(folder, scenes, SETTINGS, shape, lambda image, features: features._replace(union=rows[image]))
+    """`unions` has each image's whole feature and that of its two boxes' union. The boxes' own are zero."""
+    relations = np.column_stack([scenes.relations[:, :2], predicates]).astype(np.int32)
+    boxes = np.tile(np.float32([[0, 0, 200, 600], [400, 0, 600, 600]]), (len(scenes), 1))
+    whole, union = unions.transpose(1, 0, 2)
+    maps = np.stack([0 * union, 3 * union, 0 * union, 4 * whole - 3 * union], axis=2)[:, :, None]
+    return build(folder, replace(scenes, boxes=boxes, relations=relations), SETTINGS, maps)
 
 
 def accuracy(workspace, **train):

@@ -8,16 +8,19 @@ import pytest
 import safetensors.torch
 import torch
 
-from sgg import Workspace, compute_stats, evaluate, train
-from sgg.cache.index import load_index
-from sgg.datasets.prepared import load_prepared, save_prepared
+from benchmarks.generated import random_maps, write_maps
+from sgg import compute_stats, evaluate, train
+from sgg.datasets.prepared import save_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive
+from sgg.pipeline.extract import extract
 from sgg.trainer.engine.restore import LoadedRun, load_system
 from sgg.trainer.engine.step import Stepper
 from sgg.trainer.model.spec import Spec
+from tests.cache.extraction import index_of, photo_workspace
 from tests.commands import contents, edit_params, sgg, shell
-from tests.small import SHAPE, scenes, write_cache
+from tests.detectors import write_detector
+from tests.small import scenes
 
 
 def test_main_is_replaced_only_once_its_successor_is_whole(small, monkeypatch):
@@ -69,7 +72,8 @@ def test_stale_annotations_features_and_settings_are_refused(small):
     evaluate(edited, "named")
 
     before = evaluate(edited, "named").metrics
-    write_cache(edited, SHAPE, weights="others")
+    write_maps(edited.folder, scenes(), random_maps(6, seed=2))
+    extract(edited)
     assert evaluate(edited, "named").metrics == before  # on the features that it was trained on
     with pytest.raises(UserError, match="computed from other features"):
         train(edited)
@@ -126,7 +130,10 @@ def test_the_configured_rate_is_the_one_used(small, monkeypatch, batch_size):
         ({"train.loss_weights.predicat": 2}, "did you mean predicate"),
         ({"train.select": "mAP@50"}, "predcls has no metric"),
         ({"train.task": "sgdet", "extract.boxes": ["annotated"]}, "sgdet needs detections"),
-        ({"train.modules": ["lam"], "extract": {"detector": None, "boxes": ["annotated"]}}, "lam needs photos"),
+        (
+            {"train.modules": ["lam"], "extract": {"detector": None, "backbone": None, "boxes": ["annotated"]}},
+            "lam needs photos",
+        ),
     ],
 )
 def test_what_has_no_effect_or_no_meaning_is_refused(small, overrides, message):
@@ -218,12 +225,12 @@ def test_metrics_of_other_weights_leave_a_run_that_dvc_has_restored(small, comma
     assert not list(main.glob("metrics/test.*")) and len(list(earlier.glob("metrics/test.*"))) == 3
 
 
-def test_workspaces_that_share_a_cache_each_train_on_the_features_of_their_own_weights(small, tmp_path):
-    ours = edit_params(small.folder, {"extract.cache": str(tmp_path / "shared")})
-    theirs = Workspace.open(shutil.copytree(small.folder, tmp_path / "theirs"))
-    stores = [write_cache(own, SHAPE, weights=weights) for own, weights in ((ours, "ours"), (theirs, "theirs"))]
-    assert stores[0] != stores[1]
-    assert [load_index(own, load_prepared(own)).store for own in (ours, theirs)] == stores
+def test_workspaces_that_share_a_cache_each_train_on_the_features_of_their_own_weights(tmp_path):
+    shared = {"extract.cache": str(tmp_path / "shared")}
+    ours, theirs = (photo_workspace(tmp_path / name, 6).override(shared) for name in ("ours", "theirs"))
+    write_detector(theirs.folder / "detector", seed=1)
+    stores = [extract(own).store for own in (ours, theirs)]
+    assert stores[0] != stores[1] and [index_of(own).store.location.url for own in (ours, theirs)] == stores
 
 
 def test_the_library_changes_nothing_of_the_process(small):
@@ -233,7 +240,7 @@ load = ctypes.CDLL.__getattr__
 ctypes.CDLL.__getattr__ = lambda self, name: print(name) if name == "mallopt" else load(self, name)
 before = list(warnings.filters), torch.get_rng_state(), torch.get_num_threads()
 import sgg.files.images
-workspace = sgg.Workspace.open(".", {"extract": {"detector": None, "boxes": "annotated"}})
+workspace = sgg.Workspace.open(".", {"extract": {"detector": None, "backbone": None, "boxes": "annotated"}})
 sgg.compute_stats(workspace)
 sgg.Predictor(sgg.train(workspace).folder)
 assert not [own for own in warnings.filters if "EXIF" in str(own) or "Bomb" in str(own) or "exceeds" in str(own)]

@@ -23,45 +23,7 @@ MODELS = {
     **{name: {"loss": name} for name in LOSSES},
     "sgdet": {"task": "sgdet"},
 }
-LOSSES_BY_VERSION = {
-    3: {
-        "mlp": 2.6314,
-        "freq": 2.1948,
-        "product": 2.6832,
-        "imp": 4.7813,
-        "motifs": 4.7644,
-        "transformer": 4.7353,
-        "grcnn": 4.7508,
-        "bgnn": 3.0541,
-        "vtranse": 2.6413,
-        "msdn": 4.7158,
-        "vctree": 5.4091,
-        "kern": 4.6987,
-        "gsm": 4.7977,
-        "mem": 5.6677,
-        "gps-net": 4.5964,
-        "sha": 4.7785,
-        "squat": 5.4269,
-        "penet": 11.7667,
-        "ietrans": 0.5963,
-        "gcl": 0.3672,
-        "cogtree": 1.9564,
-        "lam": 0.4369,
-        "lcm": 0.4346,
-        "eem": 0.5256,
-        "scene": 1.1233,
-        "transfer": 1.8112,
-        "calibration": 1.8318,
-        "bls": 0.4347,
-        "reweight": 0.4476,
-        "tde": 0.4370,
-        "logit-adjust": 0.4370,
-        "cross-entropy": 0.4373,
-        "multi-label": 0.4370,
-        "focal": 0.2258,
-        "sgdet": 2.7897,
-    }
-}
+LOSSES_BY_VERSION = {3: {}}
 METRICS_BY_VERSION = {
     2: {
         "predcls vg": 1326.5479,

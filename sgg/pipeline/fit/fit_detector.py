@@ -6,12 +6,15 @@ import torch
 
 from sgg.console import quiet, say
 from sgg.datasets.prepared import Prepared, load_prepared
-from sgg.files.atomic import exclusive, partial_folder, publishing, refuse_foreign, replacing, write_json
+from sgg.files.atomic import exclusive, partial_folder, publishing, replacing, write_json
 from sgg.files.fingerprints import digest, file_digest
+from sgg.files.ownership import begins_with, claim_folder
 from sgg.pipeline.networks.rcnn.config import for_inference, require_detectron2
 from sgg.runtime.devices import explaining_gpu_errors, pick_device, say_device
 from sgg.settings.overrides import parse_yaml, to_yaml
 from sgg.workspace import Workspace
+
+_FILES = ("config.yaml", "model.pth", "metrics.json")
 
 
 def fit_detector(workspace: Workspace) -> dict[str, float | None]:
@@ -19,8 +22,7 @@ def fit_detector(workspace: Workspace) -> dict[str, float | None]:
     require_detectron2()
     prepared = load_prepared(workspace)
     folder = workspace.folder / "detector"
-    fitted = (folder / "metrics.json").exists()  # without it, files of these names are a detector of the user's
-    refuse_foreign(folder, ["config.yaml", "model.pth", "metrics.json"] if fitted else [], "fit-detector")
+    claim_folder(folder, _FILES, lambda _: begins_with(folder / "metrics.json", '{\n  "AP":'), "move it")
     with exclusive(folder), quiet(), explaining_gpu_errors("lower detector.batch_size"):
         from sgg.pipeline.fit.model import initial_model, training_config
         from sgg.pipeline.fit.training import average_precision, train
@@ -34,7 +36,7 @@ def fit_detector(workspace: Workspace) -> dict[str, float | None]:
         train(model, cfg, prepared, _checkpoint(workspace, prepared, cfg.dump(), partial_folder(folder)))
         metrics = average_precision(model, cfg, prepared)
 
-        with publishing(folder) as draft:
+        with publishing(folder, _FILES) as draft:
             config = for_inference(parse_yaml(cfg.dump(), "the detector's config"))
             (draft / "config.yaml").write_text(to_yaml(config, flow=None, old_dialect=True), encoding="utf-8")
             # Given a path, torch would write its name into the file, and hide a full disk behind an error of its own.

@@ -172,6 +172,9 @@ class Loader:
         counts = self._box_counts(images)
         return 2 * self.readers[0].counts(images, "pairs") if self.readers else counts * (counts - 1)
 
+    def with_boxes(self, images: np.ndarray) -> np.ndarray:
+        return images[self._box_counts(images) > 0]
+
     def by_size(self, images: np.ndarray) -> np.ndarray:
         """In the order in which batches need the least padding."""
         return images[np.argsort(self._box_counts(images), kind="stable")]
@@ -183,7 +186,7 @@ class Loader:
 
         With `pieces`, a crowded image comes in several batches, each with all of its objects and some of its pairs.
         """
-        images = images[self._box_counts(images) > 0]
+        images = self.with_boxes(images)
         pairs = self._pair_counts(images)
 
         def groups(start: int = 0) -> Iterator[np.ndarray]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from sgg.console import progress
 from sgg.evaluation.ranking import Prediction
 from sgg.files.fingerprints import find
-from sgg.runtime.devices import true_float32
+from sgg.runtime.devices import Halving, explaining_gpu_errors, true_float32
 from sgg.structures import ragged
 from sgg.trainer.data.batch import Batch
 from sgg.trainer.data.loader import Loader
@@ -21,6 +21,7 @@ from sgg.trainer.interface.setup import TeacherScores, TrainingData
 from sgg.trainer.model.system import System
 
 _BATCH_SIZE = 64
+_SMALLER_IMAGES = "one image does not fit, so lower extract.eval_pairs or data.max_boxes"
 
 
 @contextmanager
@@ -44,14 +45,28 @@ def predict_images(
     system: System, loader: Loader, images: np.ndarray, batch_size: int = _BATCH_SIZE, offsets_only: bool = False
 ) -> Iterator[tuple[int, Prediction]]:
     """For those of the images that have a box."""
+    images, halving = loader.with_boxes(images), Halving(batch_size)
+    with progress("Evaluating", len(images), keep=False) as advance, explaining_gpu_errors(_SMALLER_IMAGES):
+        while len(images):
+            try:
+                for found in _predictions(system, loader, images, halving.size, offsets_only):
+                    images = images[1:]
+                    yield found
+                    advance(1)
+            except torch.OutOfMemoryError:
+                if not halving.halve(min(halving.size, len(images))):
+                    raise
+
+
+def _predictions(
+    system: System, loader: Loader, images: np.ndarray, batch_size: int, offsets_only: bool
+) -> Iterator[tuple[int, Prediction]]:
     batches = loader.unlabelled(images, batch_size, system.device, pieces=system.model.pairs_are_independent)
     found = (
         zip(own.layout.image_ids.tolist(), predict_batch(system, own, offsets_only), strict=True) for own in batches
     )
-    with progress("Evaluating", len(images), keep=False) as advance:
-        for image, group in groupby(chain.from_iterable(found), itemgetter(0)):
-            yield image, _joined([prediction for _, prediction in group])
-            advance(1)
+    for image, group in groupby(chain.from_iterable(found), itemgetter(0)):
+        yield image, _joined([prediction for _, prediction in group])
 
 
 def _joined(pieces: list[Prediction]) -> Prediction:

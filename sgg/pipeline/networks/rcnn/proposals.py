@@ -76,7 +76,7 @@ def choose_detections(boxes: Tensor, probabilities: Tensor, settings: ExtractSet
     """The best proposals, each under its best class that survives NMS, as Scene-Graph-Benchmark chooses them.
 
     boxes: [proposals, classes, 4], probabilities: [proposals, classes], both without the background. That code also
-    keeps at most 300 boxes of a class, which never changes the best `MAX_BOXES` of all.
+    keeps at most 300 boxes of a class, which never changes the best `MAX_DETECTIONS` of all.
     """
     proposals, classes = (probabilities > settings.min_score).nonzero(as_tuple=True)
     order = probabilities[proposals, classes].argsort(descending=True, stable=True)
