@@ -23,7 +23,45 @@ MODELS = {
     **{name: {"loss": name} for name in LOSSES},
     "sgdet": {"task": "sgdet"},
 }
-LOSSES_BY_VERSION = {3: {}}
+LOSSES_BY_VERSION = {
+    3: {
+        "mlp": 4.2297,
+        "freq": 3.7981,
+        "product": 4.2881,
+        "imp": 7.9160,
+        "motifs": 7.9139,
+        "transformer": 7.8738,
+        "grcnn": 7.8707,
+        "bgnn": 4.6557,
+        "vtranse": 4.2433,
+        "msdn": 7.8064,
+        "vctree": 8.5608,
+        "kern": 7.7671,
+        "gsm": 7.9367,
+        "mem": 8.8072,
+        "gps-net": 7.8040,
+        "sha": 7.8824,
+        "squat": 8.5396,
+        "penet": 13.3486,
+        "lam": 0.4358,
+        "lcm": 0.4292,
+        "eem": 0.5259,
+        "scene": 1.1107,
+        "transfer": 1.8206,
+        "calibration": 1.8290,
+        "ietrans": 0.5946,
+        "bls": 0.4344,
+        "reweight": 0.4477,
+        "gcl": 0.3675,
+        "cogtree": 1.9539,
+        "tde": 0.4358,
+        "logit-adjust": 0.4358,
+        "cross-entropy": 0.4365,
+        "multi-label": 0.4358,
+        "focal": 0.2263,
+        "sgdet": 3.5384,
+    }
+}
 METRICS_BY_VERSION = {
     2: {
         "predcls vg": 1326.5479,
