@@ -243,7 +243,7 @@ train:
     dropout: 0.1
     # Normalise before each sub-layer, as LANDMARK's equations do; false normalises after it, as the toolkits do.
     norm_first: true
-    # Layers of the object context, of four blocks each.
+    # Layers of the object context.
     object_layers: 4
     # Layers of the edge context.
     edge_layers: 2

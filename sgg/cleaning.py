@@ -17,7 +17,8 @@ from sgg.errors import UserError
 from sgg.files.atomic import exclusive, partial_folder
 from sgg.files.fingerprints import checked_arrays
 from sgg.files.ownership import users_files
-from sgg.trainer.runs.folder import CELLS, CHECKPOINTS, PLANNED, Run, initial_run, is_cell_table, is_plan, run_files
+from sgg.trainer.runs.contents import CELLS, CHECKPOINTS, PLANNED, is_cell_table, is_plan, run_files
+from sgg.trainer.runs.folder import Run, initial_run
 from sgg.workspace import Workspace
 
 

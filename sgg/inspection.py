@@ -17,7 +17,8 @@ from sgg.evaluation.ceiling import recall_ceiling
 from sgg.evaluation.results import Results
 from sgg.stats.priors import FILE, Priors, load_priors
 from sgg.trainer.debias import DEBIAS
-from sgg.trainer.runs.folder import CELLS, REMEMBERED, Run, is_cell_table
+from sgg.trainer.runs.contents import CELLS, REMEMBERED, is_cell_table
+from sgg.trainer.runs.folder import Run
 from sgg.workspace import Workspace
 
 _METRICS = ["R@50", "mR@50"]

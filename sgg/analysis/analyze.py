@@ -21,7 +21,8 @@ from sgg.structures.scenes import Split
 from sgg.trainer.engine.examples import LEGIBLE, draw_examples, example_images, most_different
 from sgg.trainer.engine.restore import LoadedRun
 from sgg.trainer.evaluate import open_run
-from sgg.trainer.runs.folder import ANALYSIS, ANALYSIS_FILES, MAIN, holds_an_analysis
+from sgg.trainer.runs.contents import ANALYSIS, ANALYSIS_FILES, holds_an_analysis
+from sgg.trainer.runs.folder import MAIN
 from sgg.workspace import Workspace
 
 

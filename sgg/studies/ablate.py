@@ -26,7 +26,8 @@ from sgg.studies.plan import Plan, make_plan
 from sgg.studies.report import Outcome, claim_report, kept_code, write_report
 from sgg.trainer.data.loader import forget_resident
 from sgg.trainer.engine.restore import as_kept
-from sgg.trainer.runs.folder import PLANNED, REMEMBERED, Run
+from sgg.trainer.runs.contents import PLANNED, REMEMBERED
+from sgg.trainer.runs.folder import Run
 from sgg.workspace import Workspace
 
 _START_SECONDS, _STEP_SECONDS, _FLOPS = 5, 0.005, 1e11

@@ -18,7 +18,8 @@ from sgg.studies.plan import check_metrics, count_flops
 from sgg.studies.report import Outcome, claim_report, write_report
 from sgg.studies.study import Row, Study
 from sgg.trainer.evaluate import open_run
-from sgg.trainer.runs.folder import REMEMBERED, Run, run_folder
+from sgg.trainer.runs.contents import REMEMBERED
+from sgg.trainer.runs.folder import Run, run_folder
 from sgg.workspace import Workspace
 
 

@@ -12,7 +12,7 @@ from sgg.settings.overrides import flatten, read_yaml, validate
 from sgg.settings.sections import Protocol
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
 from sgg.studies.study import Study, describe
-from sgg.trainer.runs.folder import REMEMBERED
+from sgg.trainer.runs.contents import REMEMBERED
 from sgg.workspace import FOLDER_NAME, Workspace
 
 _MACHINE_SETTINGS = ("device", "memory", "dask.scheduler", "dask.workers")

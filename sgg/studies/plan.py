@@ -32,7 +32,7 @@ from sgg.trainer.engine.job import Job
 from sgg.trainer.engine.step import Stepper, check_loss_weights
 from sgg.trainer.model.spec import idle_sections, refuse_idle
 from sgg.trainer.model.system import System
-from sgg.trainer.runs.folder import CELLS
+from sgg.trainer.runs.contents import CELLS
 from sgg.workspace import Workspace
 
 TAUS = (0.0, 0.25, 0.5, 0.75, 1.0)

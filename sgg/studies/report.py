@@ -23,7 +23,7 @@ from sgg.studies.heat_maps import heat_maps
 from sgg.studies.paper_tables import intervals_table, results_table
 from sgg.studies.study import describe
 from sgg.trainer.engine.examples import draw_examples, example_images, most_different
-from sgg.trainer.runs.folder import PLANNED, REMEMBERED, is_cell_table, is_plan
+from sgg.trainer.runs.contents import PLANNED, REMEMBERED, is_cell_table, is_plan
 
 _EXAMPLES = 3
 _RAREST = 10

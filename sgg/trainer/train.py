@@ -21,20 +21,8 @@ from sgg.trainer.engine.restore import load_system
 from sgg.trainer.heads import HEADS
 from sgg.trainer.model.spec import idle_sections, refuse_idle
 from sgg.trainer.model.system import System
-from sgg.trainer.runs.folder import (
-    CELLS,
-    CHECKPOINTS,
-    MAIN,
-    TRAINED_FILES,
-    Run,
-    RunInfo,
-    holds_a_run,
-    params_digests,
-    portable,
-    run_files,
-    run_folder,
-    swap_lock,
-)
+from sgg.trainer.runs.contents import CELLS, CHECKPOINTS, TRAINED_FILES, holds_a_run, run_files
+from sgg.trainer.runs.folder import MAIN, Run, RunInfo, params_digests, portable, run_folder, swap_lock
 from sgg.workspace import Workspace
 
 

@@ -25,7 +25,8 @@ from sgg.trainer.engine.inference import teacher_scores
 from sgg.trainer.interface.setup import TeacherScores, TrainingData
 from sgg.trainer.model.spec import Spec
 from sgg.trainer.model.system import ModelInputs, System, build_system
-from sgg.trainer.runs.folder import CELLS, Run, initial_run
+from sgg.trainer.runs.contents import CELLS
+from sgg.trainer.runs.folder import Run, initial_run
 from sgg.workspace import Workspace
 
 TRAINING_VERSION = 3

@@ -8,7 +8,7 @@ import pandas as pd
 
 from sgg.files.ownership import begins_with, claim
 from sgg.files.tables import write_csv
-from sgg.trainer.runs.folder import CURVES_HEADER
+from sgg.trainer.runs.contents import CURVES_HEADER
 
 _SUFFIX = ".sgg"
 

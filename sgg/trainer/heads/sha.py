@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from sgg.settings.sections import Count, TrainSettings
+from sgg.settings.sections import TrainSettings
 from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
-from sgg.trainer.layers.attention import AttentionSettings, EncoderLayer, check_heads
+from sgg.trainer.layers.attention import AttentionSettings, EncoderLayer, TwoContextSettings, check_heads
 from sgg.trainer.layers.linear import LabelLinear, Linear, PairLinear
 
 
@@ -43,13 +43,8 @@ class HybridEncoder(nn.Module):
 
 
 class Sha(Head):
-    class Settings(AttentionSettings):
+    class Settings(TwoContextSettings):
         """Stacked hybrid attention: the Transformer head with one stream for the looks and one for the labels."""
-
-        object_layers: Count = 4
-        """Layers of the object context, of four blocks each."""
-        edge_layers: Count = 2
-        """Layers of the edge context."""
 
     allows_padding = True
     background = 1 / 3

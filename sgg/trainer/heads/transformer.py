@@ -3,22 +3,17 @@
 import torch
 from torch import Tensor
 
-from sgg.settings.sections import Count, TrainSettings
+from sgg.settings.sections import TrainSettings
 from sgg.trainer.interface.components import Head, HeadOutput
 from sgg.trainer.interface.graph import Graph
 from sgg.trainer.interface.setup import Setup
-from sgg.trainer.layers.attention import AttentionSettings, ContextEncoder, check_heads
+from sgg.trainer.layers.attention import ContextEncoder, TwoContextSettings, check_heads
 from sgg.trainer.layers.linear import LabelLinear, Linear, PairLinear
 
 
 class Transformer(Head):
-    class Settings(AttentionSettings):
+    class Settings(TwoContextSettings):
         """Attention over an image's objects, for their labels and then for their relations."""
-
-        object_layers: Count = 4
-        """Layers of the object context."""
-        edge_layers: Count = 2
-        """Layers of the edge context."""
 
     allows_padding = True
     background = 1 / 3

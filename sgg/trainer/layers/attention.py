@@ -26,6 +26,13 @@ class AttentionSettings(Section):
     """Normalise before each sub-layer, as LANDMARK's equations do; false normalises after it, as the toolkits do."""
 
 
+class TwoContextSettings(AttentionSettings):
+    object_layers: Count = 4
+    """Layers of the object context."""
+    edge_layers: Count = 2
+    """Layers of the edge context."""
+
+
 def check_heads(width: int, heads: int, setting: str) -> None:
     if width % heads:
         raise UserError(f"{setting} is {heads}, which does not divide the width of {width}")

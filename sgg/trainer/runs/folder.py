@@ -17,12 +17,11 @@ from sgg.errors import UserError, check_format
 from sgg.evaluation.results import Results
 from sgg.files.atomic import exclusive, replacing, surviving, write_json
 from sgg.files.fingerprints import checked_arrays, digest, file_digest, read_checksummed, with_checksum
-from sgg.files.ownership import begins_with
 from sgg.runtime.user_code import Source, SourceRecord
 from sgg.settings.sections import BACKBONE_KINDS, DETECTOR_KINDS, ExtractSettings, TrainSettings
 from sgg.stats.priors import FILE as PRIORS
 from sgg.stats.priors import Priors
-from sgg.structures.scenes import SPLITS
+from sgg.trainer.runs.contents import CELLS, STATISTICS, WEIGHTS, is_finished
 from sgg.trainer.runs.migrations import migrate_info, migrate_weights
 from sgg.workspace import FOLDER_NAME, Workspace, resolve
 
@@ -31,44 +30,6 @@ if TYPE_CHECKING:
 
 FORMAT = 2
 MAIN = "main"
-CELLS = "cells"
-"""The folder under `runs/` for the runs of studies."""
-CHECKPOINTS = ".checkpoints"
-"""And that for runs that are not finished."""
-REMEMBERED, PLANNED = "study.yaml", "cells.json"
-"""In a study's folder: the study as it last ran, and the cells and indexes of its plan."""
-ANALYSIS = "analysis"
-ANALYSIS_FILES = (
-    "index.html",
-    *(
-        f"{stem}.csv"
-        for stem in (
-            "causes",
-            "other_causes",
-            "differences",
-            "breakdown",
-            "predicates",
-            "confusions",
-            "calibration",
-            "images",
-            "triples",
-        )
-    ),
-    *(f"figures/{stem}.pdf" for stem in ("breakdown", "predicates", "confusion", "calibration")),
-)
-CURVES_HEADER = "epoch,step,seconds"
-
-_WEIGHTS, _STATISTICS = "weights.safetensors", "statistics.npz"
-TRAINED_FILES = (
-    *(f"model/{name}" for name in ("run.json", "vocabulary.json", PRIORS, _WEIGHTS, _STATISTICS, "code/*")),
-    "curves.csv",
-    "losses.csv",
-)
-_RUN_FILES = (
-    *TRAINED_FILES,
-    *(f"metrics/{split}{more}.{kind}" for split in SPLITS for more in ("", "-*") for kind in ("json", "csv", "npz")),
-    *(f"drawings/{split}*/[0-9]*-*.png" for split in SPLITS),
-)
 _DECISIVE = SOURCE_SETTINGS | FEATURE_SETTINGS | DETECTION_SETTINGS
 _RESTORE = "restore it, or train again"
 
@@ -126,9 +87,7 @@ class Run:
     folder: Path
     info: RunInfo
 
-    @classmethod
-    def exists(cls, folder: Path) -> bool:
-        return (surviving(folder) / "model" / "run.json").exists()
+    exists = staticmethod(is_finished)
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -150,12 +109,12 @@ class Run:
         model, values = folder / "model", info.model_dump(mode="json")
         priors.save(model / PRIORS)
         write_json(model / "vocabulary.json", priors.vocabulary.to_json())
-        with replacing(model / _WEIGHTS) as temporary:
+        with replacing(model / WEIGHTS) as temporary:
             temporary.write_bytes(weights)
         if arrays := {f"{key}.{name}": array for key, own in statistics.items() for name, array in own.items()}:
-            with replacing(model / _STATISTICS) as temporary:
+            with replacing(model / STATISTICS) as temporary:
                 np.savez(temporary, allow_pickle=False, **arrays)
-            values["statistics"] = file_digest(model / _STATISTICS)
+            values["statistics"] = file_digest(model / STATISTICS)
         values["sources"] = {source.name: source.keep(model / "code").model_dump() for source in sources}
         write_json(model / "run.json", with_checksum(values | {"weights": digest(weights), "priors": priors.digest}))
 
@@ -177,7 +136,7 @@ class Run:
 
     @property
     def weights_path(self) -> Path:
-        return self.folder / "model" / _WEIGHTS
+        return self.folder / "model" / WEIGHTS
 
     def weights(self) -> bytes:
         """The safetensors file."""
@@ -198,7 +157,7 @@ class Run:
     def statistics(self) -> Statistics:
         found: dict[str, dict[str, np.ndarray]] = {}
         if self.info.statistics:
-            if not (path := self.folder / "model" / _STATISTICS).exists() or file_digest(path) != self.info.statistics:
+            if not (path := self.folder / "model" / STATISTICS).exists() or file_digest(path) != self.info.statistics:
                 raise UserError(f"{path} is missing or damaged; {_RESTORE}")
             for name, array in checked_arrays(path).items():
                 key, _, own = name.partition(".")
@@ -228,29 +187,6 @@ class Run:
                         drawing.unlink()
                     for suffix in (".json", ".csv", ".npz"):
                         path.with_suffix(suffix).unlink(missing_ok=True)
-
-
-def holds_a_run(folder: Path) -> bool:
-    """A damaged one too."""
-    return Run.exists(folder) or begins_with(folder / "curves.csv", CURVES_HEADER)
-
-
-def holds_an_analysis(folder: Path) -> bool:
-    return begins_with(folder / "causes.csv", "outcome,triples,")
-
-
-def is_plan(path: Path) -> bool:
-    return begins_with(path, '{\n  "cells": [')
-
-
-def is_cell_table(path: Path) -> bool:
-    return begins_with(path, "row,seed,tau,run,")
-
-
-def run_files(folder: Path) -> list[str]:
-    """Patterns for what sgg wrote in a run's folder. Whatever else lies there is the user's."""
-    analysis = [f"{ANALYSIS}/{name}" for name in ANALYSIS_FILES if holds_an_analysis(folder / ANALYSIS)]
-    return [*(_RUN_FILES if holds_a_run(folder) else TRAINED_FILES), *analysis]
 
 
 def initial_run(workspace: Workspace) -> Run | None:
