@@ -22,6 +22,8 @@ data:
   exclude_predicates: []
   # Leave out the images with more boxes than this; null refuses an image with more than 1,000.
   max_boxes: null
+  # Refuse boxes that look to be in another layout or on another scale.
+  check_boxes: true
   # How many pictures the demo generates.
   demo_images: 1000
   # The seed of those pictures.

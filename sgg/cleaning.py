@@ -1,5 +1,6 @@
 """`sgg clean`: the stores, cells and checkpoints that nothing in the workspace refers to."""
 
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
@@ -20,6 +21,9 @@ from sgg.files.ownership import users_files
 from sgg.trainer.runs.contents import CELLS, CHECKPOINTS, PLANNED, is_cell_table, is_plan, run_files
 from sgg.trainer.runs.folder import Run, initial_run
 from sgg.workspace import Workspace
+
+_STORED = re.compile(rf"store\.json|{Store.SHARED}|parts/.*|\..*")
+"""The files of a store. One that holds any other is left alone."""
 
 
 class Unused(NamedTuple):
@@ -60,7 +64,7 @@ def clean(workspace: Workspace, names: Collection[str] = (), delete: bool = Fals
 def _needed_by_studies(workspace: Workspace) -> tuple[set[str], set[str]]:
     """The cells of their tables and plans, with that of `train.init`; and the indexes of their plans."""
     cells, indexes, reports = set(), set(), workspace.folder / "reports"
-    for path in filter(is_plan, reports.glob(f"*/{PLANNED}")):
+    for path in filter(is_plan, reports.glob(f"**/{PLANNED}")):
         planned = orjson.loads(path.read_bytes())
         cells.update(planned["cells"])
         indexes.update(planned["indexes"])
@@ -93,8 +97,7 @@ def _stores(workspace: Workspace, cache: Location, used: set[str]) -> Iterator[U
     for store in Store.all_in(cache):
         info, indexes = store.info(), by_store.get(store.location.name, set())
         wanted = unfinished and (info is None or info.settings == settings.model_dump(include=FEATURE_SETTINGS))
-        if not (wanted or indexes & used):
-            files = store.location.files()
+        if not (wanted or indexes & used) and all(map(_STORED.fullmatch, files := store.location.files())):
             shared = elsewhere or bool(indexes - ours) or Store.SHARED in files
             yield Unused("store", store.location.name, sum(own["size"] for own in files.values()), shared)
 

@@ -17,8 +17,8 @@ from sgg.settings.overrides import flatten, merge, read_yaml, validate
 from sgg.settings.sections import Settings
 
 PARAMS = "params.yaml"
-FOLDER_NAME = r"\w[\w.+=,-]{0,99}"
-"""What may name a run or a study."""
+FOLDER_NAME = r"\w[\w\u0300-\u1dff.+=,-]{0,99}"
+"""What may name a run or a study. The range has the combining marks of scripts such as Devanagari."""
 
 
 def resolve(path: str, folder: Path) -> Path:

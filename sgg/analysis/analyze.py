@@ -13,6 +13,7 @@ from sgg.analysis.diagnosis import Diagnosis
 from sgg.errors import UserError
 from sgg.evaluation.results import Results
 from sgg.files.atomic import publishing
+from sgg.files.edits import keeping_edits
 from sgg.files.ownership import claim_folder
 from sgg.files.tables import write_csv
 from sgg.reports.page import Picture, chart, chart_style, drawing, render
@@ -91,7 +92,11 @@ def analyze(
         found["triples"] = triples.assign(other_outcome=theirs.triples["outcome"])
     caption = ours.loaded.caption(split, "vg")
     drawings = _drawings(ours, others, found["images"], split, k, draw)
-    with run.writing_metrics(), publishing(folder, ANALYSIS_FILES) as draft:
+    with (
+        run.writing_metrics(),
+        keeping_edits(folder, lambda: ANALYSIS_FILES),
+        publishing(folder, ANALYSIS_FILES) as draft,
+    ):
         for stem, table in found.items():
             write_csv(table, draft / f"{stem}.csv")
         with chart_style(ours.results.predicate_names):

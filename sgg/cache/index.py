@@ -70,7 +70,7 @@ class Index:
         mark = self.store.location / Store.SHARED
         if not mark.is_within(workspace.home) and mark.read() is None:
             with suppress(OSError):  # a reader of a read-only cache cannot make itself known
-                mark.write(b"")
+                mark.replace(b"")
         _note(workspace, prepared, kind).replace(self.name.encode())
 
 

@@ -1,5 +1,6 @@
 """A store: all features computed with one set of weights and settings."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -79,7 +80,7 @@ class Store:
 
     @classmethod
     def all_in(cls, cache: Location) -> list["Store"]:
-        return [cls(location) for location in (cache / "stores").folders()]
+        return [cls(own) for own in (cache / "stores").folders() if re.fullmatch("[0-9a-f]{16}", own.name)]
 
     @property
     def parts(self) -> Location:

@@ -13,13 +13,13 @@ import numpy as np
 from sgg.console import progress, say
 from sgg.datasets.formats.reader import Format
 from sgg.datasets.origin import Origin
-from sgg.datasets.splits import UNSPLIT, split_in_name, split_number
+from sgg.datasets.splits import TRAIN, UNSPLIT, split_in_name, split_number
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
 from sgg.files.atomic import replacing
 from sgg.files.finding import image_files, match_files
 from sgg.files.fingerprints import DIGESTS, checked_arrays, digest, file_digest, stamps
-from sgg.files.images import read_header
+from sgg.files.images import SUFFIXES, read_header
 from sgg.structures.box_check import reach_outside
 from sgg.structures.scenes import SPLITS, Scenes
 
@@ -59,8 +59,12 @@ class ImageSearch:
         self._listing = image_files(self.root)
         lost, taken = ([name.decode() for name in own.tolist()] for own in (names[missing], found))
         matched, self.unclear = match_files(lost, self._listing, taken, self._format.loosen)
-        rows = zip(lost, splits[missing].tolist(), strict=True)
-        paths = np.array([(matched.get(name) or self._in_split(name, split)).encode() for name, split in rows])
+        rows = list(zip(lost, splits[missing].tolist(), strict=True))
+        claimed = {name: owner for name, owner in rows if name in matched and _folder_split(matched[name]) == owner}
+        # A name in two splits has one file, which lies in the folder of one of them.
+        self.unclear |= {name: [matched[name]] for name, split in rows if claimed.get(name, split) != split}
+        certain = (matched.get(name) if claimed.get(name, split) == split else None for name, split in rows)
+        paths = np.array([(own or self._in_split(*row)).encode() for own, row in zip(certain, rows, strict=True)])
         self.moved = missing[paths != b""]
         found = found.astype(np.promote_types(found.dtype, paths.dtype))
         found[missing] = paths
@@ -71,8 +75,7 @@ class ImageSearch:
     def _in_split(self, name: str, split: int) -> str:
         """A base name that occurs once under the folder of each of several splits means its own split's file."""
         files = self.unclear.get(name, [])[: len(SPLITS) + 1]
-        folders = (Path(" ".join(file.split("/")[:-1])) for file in files)
-        by_split = {split_number(split_in_name(own), file): file for own, file in zip(folders, files, strict=True)}
+        by_split = {_folder_split(file): file for file in files}
         plain = "/" not in name or split_in_name(Path(name).parent)
         return by_split.get(split, "") if plain and 1 < len(files) == len(by_split.keys() - {UNSPLIT}) else ""
 
@@ -91,9 +94,16 @@ class ImageSearch:
         return False
 
 
-def match_images(scenes: Scenes, origin: Origin, search: ImageSearch, changes: Changes) -> Scenes:
-    """The scenes under their images' paths, each with a size and with boxes in pixels."""
-    found = search.find(scenes.names, scenes.splits)
+def _folder_split(file: str) -> int:
+    return split_number(split_in_name(Path(" ".join(file.split("/")[:-1]))), file)
+
+
+def match_images(scenes: Scenes, given: np.ndarray, origin: Origin, search: ImageSearch, changes: Changes) -> Scenes:
+    """The scenes under their images' paths, each with a size and with boxes in pixels.
+
+    `given` has the source's own splits. The others were drawn from train, and their photos lie with its photos.
+    """
+    found = search.find(scenes.names, np.where(np.isin(scenes.splits, given), scenes.splits, TRAIN))
     exists = found != b""
     if not exists.all():
         _handle_missing(scenes, exists, origin, search, changes)
@@ -119,6 +129,8 @@ def _handle_missing(scenes: Scenes, exists: np.ndarray, origin: Origin, search: 
     if files := search.unclear.get(example):
         doubt = f"it may be {files[0]} or {files[1]}" if files[1:] else f"{files[0]} may be another image's"
         problem, fix = f"{problem} by a certain path ({doubt})", "write their paths in full in the annotations"
+    elif others := [own for own in sorted(SUFFIXES) if (search.root / example).with_suffix(own).is_file()]:
+        fix = f"write the suffix that they have, such as {others[0]}, in the annotations"
     elif not search.root.is_dir():
         problem, fix = f"{problem}, which is no folder", "correct data.images"
     if not exists.any() and (settings.images or settings.partial):

@@ -40,8 +40,9 @@ class Origin:
     def settings(self) -> dict[str, object]:
         """The data settings as they are recorded: paths as digests, since they may be absolute."""
         values = self.workspace.settings.data.model_dump()
-        if values["max_boxes"] is None:  # so that a summary without this key stays the same file
-            del values["max_boxes"]
+        for key, default in ("max_boxes", None), ("check_boxes", True):
+            if values[key] is default:  # so that a summary without this key stays the same file
+                del values[key]
         return values | {key: values[key] and digest(values[key]) for key in ("source", "images")}
 
     def files(self) -> list[Path]:

@@ -86,14 +86,18 @@ def _read_and_clean(origin: Origin, search: ImageSearch, changes: Changes) -> tu
     read = Counts.of(scenes := _read(origin, changes))
     settings, format_ = origin.workspace.settings.data, origin.format
     # Splits and the vocabulary come first, so that they do not depend on which images exist, or where.
-    scenes = draw_splits(scenes, settings, changes)
+    given, scenes = np.unique(scenes.splits), draw_splits(scenes, settings, changes)
     scenes = pruning.exclude_predicates(scenes, settings.exclude_predicates, changes)
     scenes = pruning.keep_top_classes(scenes, settings.top_classes or format_.top_classes, changes)
     scenes = pruning.keep_top_predicates(scenes, settings.top_predicates or format_.top_predicates, changes)
     scenes = pruning.leave_out_crowded(scenes, settings.max_boxes, changes)
     check_limits(scenes, origin.source)  # before the images, which take long
-    scenes = match_images(scenes, origin, search, changes)
-    check_scenes(scenes, origin.source, format_.layout)
+    scenes = match_images(scenes, given, origin, search, changes)
+    try:
+        if settings.check_boxes:
+            check_scenes(scenes, origin.source, format_.layout)
+    except UserError as error:
+        raise UserError(f"{error}; if they are right, set data.check_boxes=false") from None
     scenes = repairs.clip_boxes(scenes, changes)
     scenes = repairs.add_twins(scenes, changes)
     scenes = pruning.leave_out_crowded(scenes, settings.max_boxes, changes)

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from sgg.console import progress, say
+from sgg.console import progress
 from sgg.datasets.origin import Origin
 from sgg.datasets.summary import ARRAYS, OUTPUTS, SCENES, SUMMARY, VOCABULARY, Changes, Counts, Summary, read_summary
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, replace_folder, replacing, write_json
+from sgg.files.edits import keep_aside
 from sgg.files.fingerprints import file_digest
 from sgg.files.ownership import claim_folder
 from sgg.structures.records import Record, to_record, write_records
@@ -70,10 +71,10 @@ class DataFolder:
         """An output that the user has changed or overwritten is no longer sgg's to lose."""
         known = [summary.outputs for summary in (self.summary(), new) if summary]
         for path in filter(Path.is_file, (self.path / SCENES, self.path / VOCABULARY)):
-            if (found := file_digest(path)) not in [outputs[path.name] for outputs in known]:
-                with replacing(copy := self.path / "edited" / f"{found[:8]}-{path.name}") as temporary:
-                    shutil.copyfile(path, temporary)
-                say(f"{path} is not as sgg wrote it, so it is kept as {copy}; corrections belong in the source")
+            if file_digest(path) not in [outputs[path.name] for outputs in known]:
+                keep_aside(path, self.path)
+        if self.summary() is None and (self.path / SUMMARY).is_file():
+            keep_aside(self.path / SUMMARY, self.path)
 
     def write(self, scenes: Scenes, read: Counts, changes: Changes, sources: dict[str, str] | None) -> Summary:
         """The caller holds the lock."""

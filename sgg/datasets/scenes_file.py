@@ -34,6 +34,7 @@ def load_scenes(path: Path, numbered: bool = False) -> Scenes:
     the labels' ids, which only the vocabulary beside the file can give.
     """
     vocabulary, val_from_train = _as_prepared(path)
+    checked = bool(vocabulary.classes)
     if numbered and not vocabulary.classes and (beside := path.with_name(VOCABULARY)).is_file():
         names = read_json(beside, _Names)
         vocabulary = Vocabulary(tuple(names["classes"]), tuple(names["predicates"]))
@@ -44,7 +45,8 @@ def load_scenes(path: Path, numbered: bool = False) -> Scenes:
         fix = f"put its workspace's data/{VOCABULARY} beside it, or write names for the ids"
         raise UserError(f"{path} does not say which label an id of the zero-shot list means; {fix}")
     check_limits(scenes, path)
-    check_scenes(scenes, path)
+    if not checked:
+        check_scenes(scenes, path)
     unsplit = scenes.splits == UNSPLIT
     splits = np.where(unsplit, np.int8(TEST if unsplit.all() else TRAIN), scenes.splits)
     return replace(scenes, splits=splits, val_from_train=val_from_train)

@@ -30,6 +30,10 @@ def split_number(name: str | None, place: str) -> int:
     return number
 
 
+def is_split(name: str) -> bool:
+    return _NUMBERS.get(name.strip().lower(), UNSPLIT) != UNSPLIT
+
+
 def split_in_name(path: Path) -> str | None:
     """The one split that a file is named after, as val_sceneGraphs.json is and train_val.json is not."""
     words = {_NUMBERS[word]: word for word in re.findall("[a-z]+", path.stem.lower()) if word in _NUMBERS}

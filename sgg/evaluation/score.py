@@ -16,7 +16,7 @@ from sgg.evaluation.ranking import UNLISTED, Prediction
 from sgg.evaluation.results import Results
 from sgg.evaluation.zero_shot import lists_ids
 from sgg.settings.sections import Protocol
-from sgg.structures.box_check import check_boxes
+from sgg.structures.box_check import COMPARED_IMAGES, Compared, check_against, check_boxes
 from sgg.structures.boxes import clip, iou
 from sgg.structures.records import Record, read_records
 from sgg.structures.scenes import BACKGROUND, SPLITS, Scene, Scenes, Split, Vocabulary
@@ -106,7 +106,8 @@ class _FileChecks:
         self._boxes: list[np.ndarray] = []
         self._sizes: list[np.ndarray] = []
         self._names: list[str] = []
-        self._pairs = self._related = False
+        self._compared: list[Compared] = []
+        self._pairs = self._related = self._known_label = False
         self._other_lists: set[str] = set()
 
     def add(self, place: str, record: Record, prediction: Prediction, truth: Scene) -> None:
@@ -117,6 +118,9 @@ class _FileChecks:
         count = len(prediction.boxes)
         self._pairs, self._related = self._pairs or count > 1, self._related or bool(record["relations"])
         self._other_lists.update(key for key, value in record.items() if value and isinstance(value, list))
+        self._known_label |= bool(prediction.labels.any())
+        if len(self._compared) < COMPARED_IMAGES:
+            self._compared.append(Compared(prediction.boxes, truth))
         if len(self._boxes) < _CHECKED_IMAGES:
             self._boxes.append(prediction.boxes)
             self._sizes.append(np.tile(np.maximum(size, truth.size), (count, 1)))
@@ -124,6 +128,9 @@ class _FileChecks:
 
     def finish(self) -> None:
         check_boxes(np.concatenate(self._boxes), np.concatenate(self._sizes), self._path, self._names.__getitem__)
+        check_against(self._compared, self._path)
+        if self._pairs and not self._known_label:
+            raise UserError(f"{self._path}: none of its objects' labels is in the truth; write the classes' names")
         if self._pairs and not self._related:
             others = sorted(self._other_lists - {"objects"})
             fix = f'write that for "{others[0]}"' if others else "list each image's scored triples there"

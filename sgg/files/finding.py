@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from urllib.parse import unquote
 
 from sgg.files.images import SUFFIXES
 
@@ -29,14 +30,14 @@ def is_image(name: str) -> bool:
     return name[name.rfind(".") :].lower() in SUFFIXES
 
 
-def as_text(name: str | os.PathLike[str]) -> str:
+def name_as_text(name: str | os.PathLike[str]) -> str:
     """A file's name for JSON and for drawings, with the bytes that are not UTF-8 as escapes."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def image_files(root: Path) -> list[str]:
     """Those that an annotation could name."""
-    return [name for name in visible_files(root) if is_image(name) and as_text(name) == name]
+    return [name for name in visible_files(root) if is_image(name) and name_as_text(name) == name]
 
 
 def match_files(
@@ -50,6 +51,7 @@ def match_files(
     found: dict[str, str] = {}
     unclear: dict[str, list[str]] = {}
     waiting, used = dict.fromkeys(names), set(taken)
+    annotated = {_parts(name)[:-1] for name in (*waiting, *taken)}
     for spell in dict.fromkeys([str, loosen]):
         if not waiting:
             break
@@ -62,7 +64,7 @@ def match_files(
             if shared := next((end for end in _ends(name, spell) if end in by_end), None):
                 del waiting[name]
                 unclear[name] = by_end[shared]
-                if len(by_end[shared]) == 1:
+                if len(by_end[shared]) == 1 and not _in_sibling(name, by_end[shared][0], annotated):
                     claims[by_end[shared][0]].append((len(shared), name))
         for file, rivals in claims.items():
             (length, name), *others = sorted(rivals, reverse=True)
@@ -72,7 +74,17 @@ def match_files(
     return found, unclear
 
 
+def _in_sibling(name: str, file: str, annotated: Collection[tuple[str, ...]]) -> bool:
+    """Where video1/ and video2/ are both annotated, video1/3.jpg does not stand in for a missing video2/3.jpg."""
+    ours, theirs = _parts(name)[:-1], _parts(file)[:-1]
+    return bool(ours and theirs) and ours[-1] not in theirs and (*ours[:-1], theirs[-1]) in annotated
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    return tuple(unicodedata.normalize("NFC", unquote(path)).casefold().split("/"))
+
+
 def _ends(path: str, spell: Callable[[str], str]) -> list[tuple[str, ...]]:
     """From the whole path down to its base name."""
-    *folders, base = unicodedata.normalize("NFC", path).casefold().split("/")
+    *folders, base = _parts(path)
     return [(*folders[start:], spell(base)) for start in range(len(folders) + 1)]

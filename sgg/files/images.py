@@ -12,7 +12,9 @@ from PIL import ExifTags, Image
 
 from sgg.errors import MAX_PIXELS, UserError
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif"})
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif"}
+)
 
 # Pillow would hand EPS to Ghostscript, so only formats that it decodes itself are opened.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", *(["AVIF"] if find_spec("PIL._avif") else []))

@@ -11,6 +11,9 @@ from pathlib import Path
 
 from sgg.errors import UserError
 
+UNFINISHED = "unfinished"
+"""The subfolder for the output of a command that failed in part, where it would replace a fuller one."""
+
 
 def claim(path: Path, wrote: Callable[[Path], object], fix: str) -> None:
     """Refuse to replace anything but an empty file, or one that `wrote` knows as sgg's own."""

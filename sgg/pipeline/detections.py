@@ -14,7 +14,7 @@ from sgg.datasets.formats.coco import CocoCategory, CocoImage
 from sgg.datasets.formats.reader import Box, Id, checked, corners, load_json
 from sgg.errors import MAX_CLASSES, UserError
 from sgg.structures import ragged
-from sgg.structures.box_check import CORNER_AND_SIZE, CORNERS, check_boxes
+from sgg.structures.box_check import COMPARED_IMAGES, CORNER_AND_SIZE, CORNERS, Compared, check_against, check_boxes
 from sgg.structures.records import ImageName, read_records
 from sgg.structures.scenes import BACKGROUND, Scenes, normal_name
 
@@ -71,6 +71,8 @@ def read_detections(kind: str, path: Path, names: Sequence[str | None], scenes: 
         raise UserError(f"{path} has scores from {scores.min():g} to {scores.max():g}; write them from 0 to 1")
     images, layout = ragged.owners(np.diff(found.offsets)), CORNER_AND_SIZE if kind == "coco" else CORNERS
     check_boxes(rows[:, :4], scenes.sizes[images], path, lambda row: scenes[images[row]].name, layout, slips=False)
+    sample = range(0, len(scenes), len(scenes) // COMPARED_IMAGES + 1)
+    check_against([Compared(found[image][:, :4], scenes[image]) for image in sample], path, layout)
     return found
 
 
@@ -95,7 +97,7 @@ def _read_coco(path: Path, names: Sequence[str | None]) -> tuple[tuple[str, ...]
         if (image := own["image_id"]) not in entries:
             if "images" in file:
                 raise UserError(f"{path} has the image_id {image}, which is not among its images")
-            entries[image] = _Entry(own.get("file_name", image), (None, None), [])
+            entries[image] = _Entry(own.get("file_name", image.replace("\\", "/")), (None, None), [])
         entries[image].rows.append(
             [*corners(*own["bbox"]), own["score"], columns[normal_name(by_id[own["category_id"]])]]
         )
@@ -132,12 +134,13 @@ def _read_scenes(path: Path, scenes: Scenes) -> tuple[tuple[str, ...], list[_Ent
 def _spellings(name: str) -> Iterator[str]:
     """From the most exact: the path, the file's name, its stem, and the number that a stem of digits is."""
     path = PurePosixPath(name)
-    yield from (str(path), path.name, path.stem, path.stem.lstrip("0") if path.stem.isdecimal() else path.stem)
+    stem = path.stem.casefold()
+    yield from (str(path), path.name, path.name.casefold(), stem, stem.lstrip("0") if stem.isdecimal() else stem)
 
 
 def _same_folder(first: str, second: str) -> bool:
     """As far as both say: one may start deeper than the other."""
-    folders = (reversed(PurePosixPath(name).parent.parts) for name in (first, second))
+    folders = (reversed(PurePosixPath(name.casefold()).parent.parts) for name in (first, second))
     return all(own == other for own, other in zip(*folders, strict=False))
 
 
@@ -170,6 +173,8 @@ def _match(path: Path, entries: Iterable[_Entry], scenes: Scenes) -> list[list[l
     if numbered := [(own.name, name) for name, own in found.items() if not PurePosixPath(own.name).suffix]:
         if "0" not in {own.name for own in found.values()} and "" in known and str(len(sizes)) in unknown:
             raise UserError(f"{path} counts its images from 1, and the dataset's names from 0; add its `images`")
+        if "0" in unknown and "1" in known:
+            raise UserError(f"{path} counts its images from 0, and the dataset's names from 1; add its `images`")
         say(f"{path.name}: {len(numbered):,} images match by their id alone, such as {' and '.join(numbered[0])}")
     bare = [name for name in sizes if name not in found or not found[name].rows]
     for what, own in (("of its images are not in the dataset", unknown), ("images have no detection", bare)):

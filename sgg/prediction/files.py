@@ -16,9 +16,10 @@ from sgg.drawing.graphs import BELIEVED, draw_comparison, draw_graph
 from sgg.drawing.style import is_drawing
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, partial_folder, replacing
-from sgg.files.finding import as_text, image_files, is_image, match_files, visible_files
+from sgg.files.edits import keeping_edits
+from sgg.files.finding import image_files, is_image, match_files, name_as_text, visible_files
 from sgg.files.images import SUFFIXES, image_size, load_image
-from sgg.files.ownership import claim
+from sgg.files.ownership import UNFINISHED, claim
 from sgg.prediction.objects import Objects
 from sgg.prediction.predictor import ImageInput, Predictor
 from sgg.structures.box_check import check_scenes, collapse
@@ -45,7 +46,7 @@ def predict_photos(
     """How many graphs were written, and why the other images have none.
 
     `predictor` may be a run's folder. With `given`, a scenes file's objects are used in any task. Earlier outputs are
-    replaced only at the end, and stay if no image has a graph.
+    replaced only at the end, and by a call with failures only if it loses none of their graphs.
     """
     model = predictor if isinstance(predictor, Predictor) else Predictor(predictor)
     graphs = Path(out) / "graphs.jsonl"
@@ -95,18 +96,35 @@ def predict_photos(
         try:
             write_records(draft / graphs.name, records())
             if len(failures) < len(found):
-                for path in sorted(draft.iterdir()):
-                    path.replace(graphs.with_name(path.name))
+                _publish(draft, graphs, whole=not failures)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     return len(found) - len(failures), failures
 
 
+def _publish(draft: Path, graphs: Path, whole: bool) -> None:
+    """A failed call goes aside, if the earlier output has a graph that it lacks."""
+    folder = graphs.parent
+    if not whole and graphs.exists() and _images_in(graphs) - _images_in(draft / graphs.name):
+        folder /= UNFINISHED
+        say(f"Some photos have no graph, so {graphs} stays as it was, and the new graphs are in {folder}")
+        for path in draft.iterdir():
+            claim(folder / path.name, holds_own_predictions if path.name == graphs.name else is_drawing, _FIX)
+        folder.mkdir(exist_ok=True)
+    with keeping_edits(folder, lambda: [graphs.name]):
+        for path in sorted(draft.iterdir()):
+            path.replace(folder / path.name)
+
+
+def _images_in(graphs: Path) -> set[str]:
+    return {record["image"] for _, record in read_records(graphs)}
+
+
 def _photos(path: Path) -> list[ImageInput]:
     if not path.is_dir():
-        return [ImageInput(path, as_text(path.as_posix()))]
+        return [ImageInput(path, name_as_text(path.as_posix()))]
     files = sorted(path / name for name in visible_files(path) if not name.endswith(_DRAWING))
-    found = [ImageInput(file, as_text(file.as_posix())) for file in files if is_image(file.name)]
+    found = [ImageInput(file, name_as_text(file.as_posix())) for file in files if is_image(file.name)]
     if not found:
         raise UserError(f"{path} holds no photo ({', '.join(sorted(SUFFIXES))})")
     if others := [file.as_posix() for file in files if not is_image(file.name)]:

@@ -15,7 +15,7 @@ from sgg.cache.store import SOURCE_SETTINGS, StoreInfo
 from sgg.errors import UserError
 from sgg.evaluation.export import graph_record
 from sgg.evaluation.ranking import Prediction, top_triples
-from sgg.files.finding import as_text
+from sgg.files.finding import name_as_text
 from sgg.files.images import image_size, to_image
 from sgg.pipeline.features.extractor import Extracted, Extractor, Request
 from sgg.pipeline.networks.interface import Ready
@@ -263,6 +263,6 @@ class Predictor:
 def _input(number: int, photo: Any, scene: Record | None, boxes: Any, labels: Any, scores: Any) -> ImageInput:
     objects = None if boxes is None else Objects(boxes, labels, scores)
     if isinstance(photo, str | PathLike):
-        return ImageInput(Path(photo), as_text(photo), scene, objects)
+        return ImageInput(Path(photo), name_as_text(photo), scene, objects)
     name = f"image {number}"
     return ImageInput(Path(name), name, scene, objects, to_image(photo, name))

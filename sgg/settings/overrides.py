@@ -45,7 +45,7 @@ def parse_yaml(text: str | bytes, where: object) -> Any:
         fix = next((fix for part, fix in _FIXES.items() if part in problem), "")
         raise UserError(f"{where}, line {error.problem_mark.line + 1}: {problem}{fix}") from None
     except YAMLError:
-        raise UserError(f"{where} is not UTF-8 text; save it as UTF-8") from None
+        raise UserError(f"{where} holds a control character, or is not UTF-8 text; save it as UTF-8") from None
 
 
 def _check_nodes(document: Node, parser: YAML, where: object) -> None:
@@ -64,7 +64,7 @@ def _check_nodes(document: Node, parser: YAML, where: object) -> None:
             characters += len(node.value)
             try:
                 if node.value != "<<":  # it merges two mappings, and is no value
-                    parser.constructor.construct_object(node)
+                    repr(parser.constructor.construct_object(node))  # which Python refuses for a huge number
             except (AttributeError, LookupError, OverflowError, ValueError):
                 kind = str(node.tag).rpartition(":")[2].replace("timestamp", "date")
                 raise UserError(f"{place}: {node.value!r:.40} is no valid {kind}; put text in quotes") from None
@@ -91,7 +91,9 @@ def to_yaml(value: Any, flow: bool | None = False, old_dialect: bool = False) ->
 def read_yaml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_YAML_BYTES:
         raise UserError(f"{path} is larger than the limit of {MAX_YAML_BYTES:,} bytes")
-    values = parse_yaml(path.read_bytes(), path) or {}
+    if (text := path.read_bytes()).count(b",") + text.count(b"\n") > _MAX_VALUES:  # parsing those takes seconds
+        raise UserError(f"{path} has more than the limit of {_MAX_VALUES:,} values")
+    values = parse_yaml(text, path) or {}
     if not isinstance(values, dict):
         raise UserError(f"{path} must hold `key: value` lines")
     return values

@@ -65,6 +65,8 @@ class DataSettings(Section):
     """Predicates to leave out."""
     max_boxes: Annotated[int, Field(ge=1, le=MAX_BOXES)] | None = None
     """Leave out the images with more boxes than this; null refuses an image with more than 1,000."""
+    check_boxes: bool = True
+    """Refuse boxes that look to be in another layout or on another scale."""
     demo_images: Annotated[int, Field(ge=10, le=1_000_000)] = 1000
     """How many pictures the demo generates."""
     demo_seed: Seed = 0

@@ -14,6 +14,7 @@ from sgg.console import progress, say
 from sgg.datasets.prepared import Prepared, load_prepared
 from sgg.errors import UserError
 from sgg.files.atomic import exclusive, publishing
+from sgg.files.edits import keeping_edits
 from sgg.files.ownership import begins_with, claim_folder
 from sgg.files.tables import write_csv
 from sgg.runtime.cluster import connect
@@ -149,7 +150,7 @@ def compute_stats(workspace: Workspace, reuse: bool = False) -> Priors:
     with exclusive(folder := workspace.folder / "priors"):
         claim_folder(folder, _FILES, _holds_priors, "move it")
         priors = compute_priors(workspace, prepared, index)
-        with publishing(folder, _FILES) as draft:
+        with keeping_edits(folder, lambda: [_CLASS_MAP]), publishing(folder, _FILES) as draft:
             priors.save(draft / FILE)
             write_summary(priors, draft)
             if index and (names := index.info.shape.classes):

@@ -12,6 +12,7 @@ from sgg.console import progress, say
 from sgg.errors import UserError
 from sgg.evaluation.results import Results
 from sgg.files.atomic import exclusive, replacing, write_json
+from sgg.files.ownership import UNFINISHED
 from sgg.runtime.cluster import connect, gpus_in_use, workers_that_fit
 from sgg.runtime.devices import say_device
 from sgg.runtime.user_code import name_classes
@@ -49,6 +50,7 @@ def ablate(
     if split == "test" and found.folds > 1:
         raise UserError(f"{name} is cross-validated, and its models have no test split; run it with --folds 1 first")
     claim_report(workspace.folder / "reports" / name)
+    claim_report(workspace.folder / "reports" / name / UNFINISHED)
     plan = make_plan(_with_code_as_it_ran(workspace, name) if split == "test" else workspace, name, found)
     cells = plan.cells if split != "test" else [cell for cell in plan.cells if Run.exists(cell.folder)]
     if not cells:
@@ -61,12 +63,24 @@ def ablate(
             runs.setdefault(cell.folder, []).append(cell)
 
     with exclusive(plan.folder):
-        with replacing(plan.folder / REMEMBERED) as temporary:
+        _remember(plan, plan.folder / UNFINISHED if (plan.folder / "results.csv").exists() else plan.folder)
+        return _report(plan, split, _run(plan, runs, split) if runs else [])
+
+
+def _remember(plan: Plan, folder: Path) -> None:
+    """The cells that `sgg clean` must keep; and the study itself, unless the table there is of an earlier form."""
+    jobs = [job for cell in plan.cells for job in (cell.job, cell.job.teacher_job) if job]
+    needed = {job.cell_folder.name for job in jobs}, {job.index.name for job in jobs if job.index}
+    write_json(folder / PLANNED, {"cells": sorted(needed[0]), "indexes": sorted(needed[1])})
+    if folder == plan.folder:
+        with replacing(folder / REMEMBERED) as temporary:
             temporary.write_text(to_yaml(plan.study.model_dump()), encoding="utf-8")
-        jobs = [job for cell in plan.cells for job in (cell.job, cell.job.teacher_job) if job]
-        needed = {job.cell_folder.name for job in jobs}, {job.index.name for job in jobs if job.index}
-        write_json(plan.folder / PLANNED, {"cells": sorted(needed[0]), "indexes": sorted(needed[1])})
-        return write_report(_findings(plan, split, _run(plan, runs, split) if runs else []))
+
+
+def _report(plan: Plan, split: Split, failures: list[str], final: bool = True) -> Outcome:
+    outcome = write_report(_findings(plan, split, failures), final)
+    _remember(plan, outcome.report.parent)
+    return outcome
 
 
 def _findings(plan: Plan, split: Split, failures: list[str]) -> Findings:
@@ -119,7 +133,7 @@ def _run(plan: Plan, runs: dict[Path, list[Cell]], split: Split) -> list[str]:
             failures += [f"{cell}: {failure.splitlines()[-1]}"] if failure else []
             advance(1)
             if runs and all(cells[0].seed != cell.seed for cells in runs.values()):
-                write_report(_findings(plan, split, failures), final=False)
+                _report(plan, split, failures, final=False)
     return failures
 
 

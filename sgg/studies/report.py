@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,8 @@ import pandas as pd
 
 from sgg.evaluation.keys import main_k
 from sgg.files.atomic import replacing, write_json
-from sgg.files.ownership import claim, claim_folder
+from sgg.files.edits import WRITTEN, edited, keeping_edits
+from sgg.files.ownership import UNFINISHED, claim, claim_folder
 from sgg.files.tables import as_text, write_csv
 from sgg.reports.markup import to_markdown
 from sgg.reports.page import Picture, chart, chart_style, drawing, linked_figures, render
@@ -27,7 +29,6 @@ from sgg.trainer.runs.contents import PLANNED, REMEMBERED, is_cell_table, is_pla
 
 _EXAMPLES = 3
 _RAREST = 10
-_UNFINISHED = "unfinished"
 _CODE = "code/sources.json"
 _TABLES = (
     "results.csv",
@@ -69,6 +70,17 @@ def write_report(findings: Findings, final: bool = True) -> Outcome:
     folder, failures = _destination(findings), list(findings.failures)
     if folder != findings.folder:
         failures.append(f"some cells are missing, so {findings.folder} keeps its earlier, fuller table")
+    with keeping_edits(folder, partial(_editable, folder)):
+        _write_files(findings, folder, final)
+    caption, report = findings.caption, folder / "index.html"
+    return Outcome(findings.table, findings.differences, findings.narrow, caption, findings.verdict, report, failures)
+
+
+def _editable(folder: Path) -> list[str]:
+    return ["index.html", *_TABLES, *linked_figures(folder / "index.html")]
+
+
+def _write_files(findings: Findings, folder: Path, final: bool) -> None:
     if sources := findings.workspace.sources.values():
         write_json(folder / _CODE, {source.name: source.keep(folder / "code").model_dump() for source in sources})
     tables = {"results": findings.table, "differences": findings.differences, "cells": findings.by_cell}
@@ -85,8 +97,6 @@ def write_report(findings: Findings, final: bool = True) -> Outcome:
     for name, text in texts.items():
         with replacing(folder / name) as temporary:
             temporary.write_text(text, encoding="utf-8")
-    caption, report = findings.caption, folder / "index.html"
-    return Outcome(findings.table, findings.differences, findings.narrow, caption, findings.verdict, report, failures)
 
 
 def _page(findings: Findings, folder: Path, final: bool) -> str:
@@ -114,7 +124,7 @@ def kept_code(folder: Path, root: Path) -> list[Source]:
 
 def _destination(findings: Findings) -> Path:
     """A table that lacks cells goes aside, where it would replace a fuller one."""
-    folder, aside = findings.folder, findings.folder / _UNFINISHED
+    folder, aside = findings.folder, findings.folder / UNFINISHED
     if not findings.complete and (folder / "results.csv").exists():
         table = pd.read_csv(folder / "results.csv", dtype={"row": str}, keep_default_na=False)
         before, now = (
@@ -122,10 +132,9 @@ def _destination(findings: Findings) -> Path:
             findings.table.set_index(findings.table["row"].map(as_text))["seeds"],
         )
         if now.sum() < before.sum() or (now < before.reindex(now.index)).any():
-            claim_report(aside)
             return aside
     if _holds_a_report(aside):
-        _remove(aside, [*linked_figures(aside / "index.html"), *_FILES])
+        _remove(aside, [*{*_editable(aside), *_FILES} - {*edited(aside, _editable(aside))}, WRITTEN])
     return folder
 
 

@@ -12,6 +12,7 @@ from sgg.evaluation.export import check_replaceable
 from sgg.evaluation.results import Results
 from sgg.files.atomic import replacing, write_json
 from sgg.files.fingerprints import digest
+from sgg.files.ownership import claim
 from sgg.files.tables import write_csv
 from sgg.runtime.devices import say_device
 from sgg.runtime.user_code import name_classes
@@ -20,6 +21,7 @@ from sgg.settings.sections import Protocol, TrainSettings
 from sgg.structures.scenes import Split
 from sgg.trainer.engine.restore import LoadedRun, trusted_sources
 from sgg.trainer.model.spec import Spec, refuse_idle
+from sgg.trainer.runs.contents import is_metrics_file
 from sgg.trainer.runs.folder import MAIN, Run, params_digests, portable, run_folder
 from sgg.workspace import Workspace
 
@@ -99,9 +101,13 @@ def evaluate(
     if predictions:
         check_replaceable(Path(predictions), Origin(workspace).files())
     loaded = open_run(workspace, name, code)
+    stem = "-".join([split, *([] if protocol == "vg" else [protocol]), *_variant(loaded)])
+    for path in (loaded.run.folder / "metrics" / f"{stem}.{kind}" for kind in ("json", "csv")):
+        claim(path, is_metrics_file, "move it")
+        if predictions and path.resolve() == Path(predictions).resolve():
+            raise UserError(f"{path} is where the metrics go; choose another name for --predictions")
     say_device(workspace.settings.device)
     results = loaded.score(split, protocol, Path(predictions) if predictions else None, probabilities)
-    stem = "-".join([split, *([] if protocol == "vg" else [protocol]), *_variant(loaded)])
     with loaded.run.writing_metrics() as folder:
         results.save(folder / f"{stem}.npz")
         write_csv(results.by_predicate(), folder / f"{stem}.csv")

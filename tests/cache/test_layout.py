@@ -21,7 +21,7 @@ from tests.small import SETTINGS, scenes
 def test_the_reader_and_plain_zarr_return_what_was_written(tmp_path, compressor, dtype, monkeypatch):
     settings = SETTINGS | {"extract.compressor": compressor, "extract.dtype": dtype, "extract.boxes": ["annotated"]}
     monkeypatch.setattr(worker, "write_part", writer := Mock(wraps=worker.write_part))
-    workspace = cached_workspace(tmp_path, scenes(), settings, random_maps(600)[:8])
+    workspace = cached_workspace(tmp_path, scenes(), settings, random_maps(600))
     written, store = [own for call in writer.call_args_list for own in call.args[1].values()], index_of(workspace).store
     index, order = index_of(workspace), np.random.default_rng(0).permutation(40)
     found = Reader(index).read(order)

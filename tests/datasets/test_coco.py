@@ -93,3 +93,11 @@ def test_ids_where_rel_json_has_positions_are_refused(desk, triple, message):
     write_reltr(desk, ["on"], triple)
     with pytest.raises(UserError, match=rf"rel\.json, test, image 4: .*{message}"):
         prepared(desk)
+
+
+@pytest.mark.parametrize("names", [("trainval.json", "test.json"), ("test.json", "train/_annotations.coco.json")])
+def test_a_split_is_never_left_unread(desk, names):
+    for number, name in enumerate(names):
+        desk.json(name, coco([number]))
+    with pytest.raises(UserError, match=names[0]):
+        prepared(desk)

@@ -70,7 +70,15 @@ def test_a_photo_in_two_splits_is_reported_by_name_or_by_content(desk):
 
 
 @pytest.mark.parametrize(
-    "written", ["train/été.jpg", "/home/ann/été.jpg", "C:\\set\\été.jpg", "ÉTÉ.JPG", "e\u0301te\u0301.jpg"]
+    "written",
+    [
+        "train/été.jpg",
+        "/home/ann/été.jpg",
+        "C:\\set\\été.jpg",
+        "ÉTÉ.JPG",
+        "http://host/%C3%A9t%C3%A9.jpg",
+        "e\u0301te\u0301.jpg",
+    ],
 )
 def test_a_photo_is_found_by_a_unique_base_name_and_followed_when_it_moves(desk, written):
     desk.scenes({"image": written})
@@ -96,6 +104,8 @@ def test_a_shared_base_name_is_settled_by_its_folder_or_its_split(desk):
         (["1.jpg"], ["a/1.jpg", "b/1.jpg"], "may be a/1.jpg or b/1.jpg"),
         (["a/1.jpg", "b/1.jpg"], ["c/1.jpg"], "c/1.jpg may be another image's"),
         (["a/1.jpg", "b/1.jpg"], ["b/1.jpg"], "b/1.jpg may be another image's"),
+        (["video1/1.jpg", "video2/2.jpg"], ["video1/1.jpg", "video1/2.jpg"], "video1/2.jpg may be another image's"),
+        (["1.jpg"], ["1.png"], "suffix that they have, such as .png"),
         (["1.jpg"], ["masks/1.png"], "put them there, or correct data.images$"),
     ],
 )
@@ -115,3 +125,20 @@ def test_boxes_that_fit_only_the_stored_pixels_ask_for_the_frame(desk):
     with pytest.raises(UserError, match=r"0\.jpg fit its pixels as stored.*data\.exif=ignore"):
         desk.prepare()
     assert desk.prepare(exif="ignore").scenes.boxes[0].tolist() == [0, 0, 150, 70]
+
+
+def test_a_test_image_does_not_take_the_training_photo_of_its_name(desk):
+    desk.scenes({"image": "1.jpg"}, {"image": "1.jpg", "split": "test"})
+    desk.photo("train/1.jpg")
+    desk.prepare(partial=True, val_fraction=0)
+    assert [(scene["image"], scene["split"]) for scene in desk.written()] == [("train/1.jpg", "train")]
+
+
+def test_an_image_that_is_drawn_from_train_keeps_its_photo_there(desk):
+    desk.scenes({"image": "1.jpg"}, {"image": "1.jpg", "split": "val"})
+    desk.photo("train2017/1.jpg"), desk.photo("val2017/1.jpg")
+    desk.prepare(test_fraction=0.999)
+    assert [(own["image"], own["split"]) for own in desk.written()] == [
+        ("train2017/1.jpg", "test"),
+        ("val2017/1.jpg", "val"),
+    ]

@@ -202,3 +202,17 @@ def test_the_prepared_file_loads_as_the_prepared_dataset(desk):
     prepared = desk.prepare()
     assert prepared.scenes.val_from_train
     assert load_scenes(desk.data / "scenes.jsonl").digest == prepared.digest
+
+
+def test_a_split_under_another_key_is_asked_about(desk):
+    desk.scenes({"split": "test"})
+    (path := desk.path("scenes.jsonl")).write_text(path.read_text().replace("split", "subset"))
+    with pytest.raises(UserError, match='write "split" for "subset"'):
+        desk.prepare()
+
+
+def test_the_user_may_vouch_for_refused_boxes(desk):
+    desk.scenes({"objects": [{"label": "dot", "box": [0, 0, 1, 1]}] * 2})
+    with pytest.raises(UserError, match="check_boxes=false"):
+        desk.prepare()
+    assert len(desk.prepare(check_boxes=False).scenes.boxes) == 2

@@ -6,6 +6,7 @@ import resource
 import sys
 import tempfile
 import time
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +30,7 @@ PAUSED = "paused"
 
 def _pause(name, event, arguments):
     """Hold the command as it is about to write a file, so that a test meets it there at any speed."""
-    if event == "open" and str(arguments[0]).endswith(name) and "w" in (arguments[1] or ""):
+    if event == "open" and fnmatch(str(arguments[0]), f"*{name}") and "w" in (arguments[1] or ""):
         print(PAUSED, flush=True)
         time.sleep(PATIENCE)
 

@@ -116,7 +116,7 @@ def test_a_failed_write_a_second_writer_and_ctrl_c_each_say_what_happened_and_ha
     assert re.fullmatch(r"Error: .*File too large.*", last := full.output.splitlines()[-1])
     assert str(workspace.folder) in last
 
-    written = {"extract": "manifest.json", "stats": "classes.csv"}.get(stage.name, "main-*.pt")
+    written = {"extract": "manifest.json", "stats": "classes.csv"}.get(stage.name, ".checkpoints/*.pt*")
     first = Command(workspace, stage.words, pause_at=written)
     wait_until(lambda: PAUSED in first.output)
     second = Command(workspace, stage.words)

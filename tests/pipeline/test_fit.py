@@ -7,7 +7,7 @@ import torch
 from sgg.datasets.prepare import prepare
 from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
-from sgg.files.atomic import exclusive
+from sgg.files.atomic import exclusive, write_json
 from sgg.pipeline.features.extractor import Extractor
 from sgg.pipeline.fit.fit_detector import fit_detector
 from sgg.workspace import Workspace
@@ -89,7 +89,7 @@ def test_a_failed_fit_says_why_and_leaves_the_last_detector(workspace):
     (folder / "model.pth").write_text("the last one")
     with pytest.raises(UserError, match=r"model\.pth, which it did not write"):
         fit_detector(workspace)
-    (folder / "metrics.json").write_text("{}")
+    write_json(folder / "metrics.json", {"AP": 1.0})
     with pytest.raises(UserError, match=r"did you mean INPUT\.MIN_SIZE_TEST"):
         fit_detector(workspace.override({"detector.options.INPUT.MIN_SIZE_TSET": 64}))
     with pytest.raises(UserError, match=r"diverged at step \d"):

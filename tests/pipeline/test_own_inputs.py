@@ -13,6 +13,7 @@ import sgg
 from sgg.pipeline.detections import read_detections
 from sgg.pipeline.networks.queries import QueryView
 from sgg.structures.records import to_record, write_records
+from tests.cache.extraction import photo_workspace
 from tests.manual import blocks
 from tests.own_inputs import BACKBONE, DETECTED, coco_of, trained, workspace_in, write
 
@@ -194,13 +195,15 @@ def test_the_documented_torchvision_detector_trains_and_predicts(tmp_path):
     assert len(code.splitlines()) < 30 and run.info.store.shape.classes[2] == "person" and len(graph["objects"]) == 4
 
 
-def test_class_names_for_a_detector_change_the_map_and_no_feature(small):
-    named = small.override({"extract.classes": [f"c{n}" for n in (6, 5, 4, 3, 2, 1)]})
+def test_class_names_for_a_detector_change_the_map_and_no_feature(tmp_path):
+    sgg.extract(workspace := photo_workspace(tmp_path).override({"train.task": "sgcls"}))
+    sgg.compute_stats(workspace)
+    named = workspace.override({"extract.classes": ["c3", "c2", "c1"]})
     with pytest.raises(sgg.UserError, match="sgg stats"):
         sgg.train(named)
-    assert sgg.compute_stats(named).class_map.tolist() == [0, 6, 5, 4, 3, 2, 1]
-    with pytest.raises(sgg.UserError, match="2 names, but the detector has 6"):
-        sgg.compute_stats(small.override({"extract.classes": "a,b"}))
+    assert sgg.compute_stats(named).class_map.tolist() == [0, 3, 2, 1]
+    with pytest.raises(sgg.UserError, match="2 names, but the detector has 3"):
+        sgg.compute_stats(workspace.override({"extract.classes": "a,b"}))
 
 
 def test_two_classes_of_one_file_have_a_store_each(tmp_path):
@@ -216,6 +219,9 @@ def test_images_match_neither_across_folders_nor_by_shifted_ids(ready, tmp_path)
     write(path, [own | {"image_id": own["image_id"] + 1} for own in bare(scenes, 0)])
     with pytest.raises(sgg.UserError, match="counts its images from 1"):
         read_detections("coco", path, ["c1", "c2", "c3", "c4"], scenes)
+    write(path, bare(scenes, 0))
+    with pytest.raises(sgg.UserError, match="counts its images from 0"):
+        read_detections("coco", path, ["c1", "c2", "c3", "c4"], scenes.take(np.arange(1, len(scenes))))
 
 
 def test_a_given_box_takes_the_best_detection_on_it_and_not_the_nearest():

@@ -210,6 +210,16 @@ def test_a_prediction_with_no_graph_leaves_the_earlier_output(predictor, photo, 
     assert contents(out) == before
 
 
+def test_a_call_that_fails_in_part_goes_aside_and_a_corrected_graph_is_kept(predictor, photo, tmp_path):
+    graphs, other = tmp_path / "out" / "graphs.jsonl", shutil.copy(photo, tmp_path / "other.png")
+    predict_photos(predictor, [photo, other], graphs.parent)
+    graphs.write_text(corrected := graphs.read_text().replace('"label":"', '"label":"my ', 1))
+    predict_photos(predictor, [photo, tmp_path / "absent.jpg"], graphs.parent)
+    assert graphs.read_text() == corrected and len(read(graphs.parent / "unfinished" / graphs.name)) == 1
+    predict_photos(predictor, [photo], graphs.parent)
+    assert [path.read_text() for path in graphs.parent.glob("edited/*")] == [corrected]
+
+
 @pytest.mark.parametrize("name", ["graphs.jsonl", "photo.graph.png"])
 def test_a_users_file_with_an_outputs_name_is_kept(predictor, photo, tmp_path, name):
     (tmp_path / "graphs.jsonl").write_text(json.dumps(predictor(photo)) + "\n" if name == "graphs.jsonl" else "")

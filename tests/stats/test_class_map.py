@@ -43,14 +43,15 @@ def test_a_misspelt_class_is_refused_with_the_nearest_name(given, message):
 def partly_known(tmp_path_factory):
     return build(
         tmp_path_factory.mktemp("map"),
-        settings={"stats.class_map": {"twin": "c2"}},
+        settings={"stats.class_map": {"twin": "c2"} | dict.fromkeys(["c1", "c3", "c4", "c6"])},
         classes=("c2", "other", "c5", "twin"),
     )
 
 
 def test_the_map_is_written_for_the_user_to_read(partly_known):
     table = pd.read_csv(partly_known.folder / "priors" / "class_map.csv", keep_default_na=False)
-    assert table.to_numpy().tolist() == [["c2", "c2"], ["other", ""], ["c5", "c5"], ["twin", "c2"]]
+    assert table["detector"].tolist()[:6] == ["c1", "c2", "c3", "c4", "c5", "c6"]
+    assert dict(table.query("dataset != ''").to_numpy()) == {"c2": "c2", "c5": "c5", "twin": "c2"}
 
 
 @pytest.mark.parametrize("head", HEADS)
@@ -58,8 +59,8 @@ def test_an_untrained_model_has_the_detectors_scores_for_the_classes_that_it_kno
     job = job_of(partly_known, task="sgdet", head=head)
     batch = next(job.loader.unlabelled(job.prepared.scenes.images("val"), 4))
     found, theirs = job.build_system().eval().model(batch).object_logits.softmax(1), batch.logits.softmax(1)
-    torch.testing.assert_close(found[:, 2], theirs[:, 1] + theirs[:, 4])
-    torch.testing.assert_close(found[:, 5], theirs[:, 3])
+    torch.testing.assert_close(found[:, 2], theirs[:, 2] + theirs[:, job.index.info.shape.classes.index("twin")])
+    torch.testing.assert_close(found[:, 5], theirs[:, 5])
     assert (found[:, [1, 3, 4, 6]] > 0).all()
 
 

@@ -141,3 +141,9 @@ def test_workers_fill_the_cores_as_far_as_memory_allows(small, monkeypatch, core
     monkeypatch.setattr("distributed.system.memory_limit", lambda: free * 2**30)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**40))
     assert workers_that_fit(small.settings, task * 2**30) == expected
+
+
+def test_a_test_table_that_lacks_cells_is_a_failure(small):
+    sgg.ablate(small, "s", {"train.head": ["freq"]}, 1)
+    [failure, *_] = sgg.ablate(small, "s", {"train.head": ["freq", "mlp"]}, 1, "test").failures
+    assert "1 of its 2 cells were never trained" in failure

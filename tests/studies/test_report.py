@@ -76,7 +76,7 @@ def test_the_report_shows_every_part_in_a_browser_and_loads_and_runs_nothing(sma
     sgg.extract(small.override({"extract.grid": 7}))
     variants = [{"name": "plain"}, {"name": HOSTILE, "set": {"train.modules": ["lam"], "train.debias": ["tde"]}}]
     report = study(small, base={"extract.grid": 7}, variants=variants, metrics=[*METRICS, "F@50", "ngR@50"]).report
-    assert pd.read_csv(report.with_name("results.csv"))["row"][1] == f"'{HOSTILE}"
+    assert pd.read_csv(report.with_name("results.csv"))["row"][1] == f"'{HOSTILE}".replace("</", "<\\/")
     with opened(report) as page:
         assert page.title() == "mine" and page.locator("#results tbody th").nth(1).inner_text() == HOSTILE
         assert "width=16" in (shared := page.locator("#shared").inner_text()) and "modules" not in shared

@@ -1,5 +1,6 @@
 import pytest
 
+from sgg.datasets.prepared import load_prepared
 from sgg.errors import UserError
 from sgg.settings.overrides import validate
 from sgg.studies.builtin import BUILT_IN_STUDIES, built_in_study
@@ -76,7 +77,9 @@ def test_a_built_in_study_names_its_rows_for_what_the_workspace_lets_them_run(sm
     assert "BGNN+BLS+LANDMARK (SGDet)" in [row.name for row in built_in_study("landmark-3", small).rows()]
 
 
-def test_published_figures_stand_only_on_vg150_and_beside_the_papers_own_rows(small):
+def test_published_figures_stand_only_on_vg150_and_beside_the_papers_own_rows(small, monkeypatch):
+    monkeypatch.setattr("sgg.studies.builtin.load_prepared", lambda _: load_prepared(small))
+
     def published(workspace, name="landmark-1"):
         return {row.name: row.published for row in built_in_study(name, workspace).rows()}
 
@@ -91,3 +94,7 @@ def test_published_figures_stand_only_on_vg150_and_beside_the_papers_own_rows(sm
     assert all(all(published(vg150, f"{paper}-{n}").values()) for paper in ("landmark", "long-tail") for n in (1, 2, 3))
     assert not any(published(small).values())
     assert not published(vg150.override(NO_PHOTOS))["Motifs+LCM+EEM"]
+
+
+def test_a_repeated_grid_key_adds_its_values():
+    assert parse_grid(["train.head=imp,mlp", "train.head=mlp,freq"]) == {"train.head": ["imp", "mlp", "freq"]}

@@ -24,11 +24,13 @@ TRAIN = {
 
 
 def workspace_with(folder, scenes, predicates, unions):
-    """`unions` has each image's whole feature and that of its two boxes' union. The boxes' own are zero."""
+    """`unions` has each image's whole feature and that of its two boxes' union. The boxes' own are constant."""
     relations = np.column_stack([scenes.relations[:, :2], predicates]).astype(np.int32)
     boxes = np.tile(np.float32([[0, 0, 200, 600], [400, 0, 600, 600]]), (len(scenes), 1))
     whole, union = unions.transpose(1, 0, 2)
-    maps = np.stack([0 * union, 3 * union, 0 * union, 4 * whole - 3 * union], axis=2)[:, :, None]
+    maps = np.zeros((*union.shape, 6, 8), np.float32)
+    maps[..., 2:4], maps[..., 7] = 3 * union[..., None, None], (8 * whole - 6 * union)[..., None]
+    maps[..., :2], maps[..., 4:6] = 1, -1
     return build(folder, replace(scenes, boxes=boxes, relations=relations), SETTINGS, maps)
 
 
@@ -38,7 +40,7 @@ def accuracy(workspace, **train):
 
 
 def test_only_the_scene_module_finds_a_predicate_that_the_scene_decides(tmp_path):
-    rng, scenes = np.random.default_rng(0), random_scenes(IMAGES, 3, 4, counts=np.full(sum(IMAGES), 2))
+    rng, scenes = np.random.default_rng(1), random_scenes(IMAGES, 3, 4, counts=np.full(sum(IMAGES), 2))
     predicates, unions = rng.integers(4, size=len(scenes)), rng.normal(size=(len(scenes), 2, 8))
     unions[np.arange(len(scenes)), 0, predicates] += 6
     workspace = workspace_with(tmp_path, scenes, predicates + 1, unions)

@@ -57,9 +57,8 @@ def test_an_interrupted_run_outlasts_a_start_with_another_setting(small, monkeyp
 
 
 def test_training_keeps_a_users_files_in_the_runs_folder(small):
-    mine = [
-        small.folder / "runs" / "old" / name for name in ("analysis/index.html", "model/best.pth", "metrics/test.json")
-    ]
+    names = "analysis/index.html", "model/best.pth", "metrics/test.json", "metrics/val-notes.csv"
+    mine = [small.folder / "runs/old" / name for name in (*names, "drawings/val_paper/1-a.png", "model/code/notes.txt")]
     for path in mine:
         path.parent.mkdir(parents=True, exist_ok=True), path.write_text("mine")
     (curves := mine[0].parents[1] / "curves.csv").write_text("mine")
@@ -69,7 +68,9 @@ def test_training_keeps_a_users_files_in_the_runs_folder(small):
     assert all(path.read_text() == "mine" for path in mine)
     sgg.evaluate(small, "old", predictions=(predictions := mine[0].with_name("predictions.jsonl")))
     sgg.train(small, "old", force=True)
-    assert mine[0].exists() and mine[1].exists() and predictions.exists() and not mine[2].with_name("val.json").exists()
+    assert all(path.exists() for path in (*mine, predictions)) and not mine[2].with_name("val.json").exists()
+    with pytest.raises(sgg.UserError, match=r"test\.json, which it did not write"):
+        sgg.evaluate(small, "old", "test")
 
 
 @pytest.mark.parametrize(("task", "protocol"), [("predcls", "vrd"), ("sgdet", "open-images")])

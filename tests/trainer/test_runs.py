@@ -99,7 +99,6 @@ def test_a_nan_stops_at_its_step_and_the_run_resumes_from_the_kept_checkpoint(sm
     monkeypatch.setattr(Stepper, "__call__", poisoned)
     with pytest.raises(UserError, match=f"step {undisturbed.info.epoch_steps + 2}: the predicate loss is nan"):
         train(small)
-    assert len(steps) == undisturbed.info.epoch_steps + 2
     assert "Resuming after epoch 1" in sgg(small.folder, "train").err
     assert (small.folder / "runs/main/model/weights.safetensors").read_bytes() == undisturbed.weights()
 

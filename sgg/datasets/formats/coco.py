@@ -18,7 +18,7 @@ from sgg.datasets.formats.reader import (
     read_json,
     required,
 )
-from sgg.datasets.splits import split_in_name, split_number
+from sgg.datasets.splits import TRAIN, UNSPLIT, split_in_name, split_number
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
 from sgg.structures.box_check import CORNER_AND_SIZE
@@ -97,12 +97,18 @@ def _splits(source: Path, changes: Changes) -> dict[Path, str | None]:
     if paths == [source]:
         return {source: None}
     if paths[0].name == _IN_FOLDER and paths[0].parent != folder_of(source):
+        have = {split_number(path.parent.name, str(path)) for path in paths}
+        for path in sorted(folder_of(source).glob("[!.]*.json")):
+            if split_number(split_in_name(path), str(path)) not in {*have, UNSPLIT}:
+                raise UserError(f"{path} would not be read; put it in its split's folder as {_IN_FOLDER}, or move it")
         return {path: path.parent.name for path in paths}
     taken: dict[int, Path] = {}
     for path in paths:
         if (other := taken.setdefault(split_number(split_in_name(path), str(path)), path)) != path:
             raise UserError(f"{other} and {path.name} may be one split; keep one file each for train, val and test")
     for path in sorted(set(paths[0].parent.glob("[!.]*.json")) - set(_files(source))):
+        if TRAIN not in taken and "train" in path.name.lower():
+            raise UserError(f"{path}: its split is unclear; put one of train, val and test in its name, or move it")
         changes.note("JSON files that are not named after one split, not read", path.name)
     return {path: split_in_name(path) for path in paths}
 

@@ -122,7 +122,7 @@ class Spec:
             return None
         train = self.for_training().train
         absent = {"first_pass", "object", *(name for own in self.debias for name in own.type.loss_weights)}
-        plain = {
+        plain: dict[str, Any] = {
             "debias": [],
             "task": Task.PREDCLS,
             "loss_weights": {name: weight for name, weight in train.loss_weights.items() if name not in absent},

@@ -1,8 +1,14 @@
 """What sgg writes for runs, analyses and studies, and how each is told from a user's file of the same name."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from glob import escape
 from pathlib import Path
 
+from sgg.errors import UserError
+from sgg.evaluation.results import Results
 from sgg.files.atomic import surviving
+from sgg.files.edits import WRITTEN, edited
 from sgg.files.ownership import begins_with
 from sgg.stats.priors import FILE as PRIORS
 from sgg.structures.scenes import SPLITS
@@ -17,14 +23,9 @@ REMEMBERED, PLANNED = "study.yaml", "cells.json"
 WEIGHTS, STATISTICS = "weights.safetensors", "statistics.npz"
 CURVES_HEADER = "epoch,step,seconds"
 TRAINED_FILES = (
-    *(f"model/{name}" for name in ("run.json", "vocabulary.json", PRIORS, WEIGHTS, STATISTICS, "code/*")),
+    *(f"model/{name}" for name in ("run.json", "vocabulary.json", PRIORS, WEIGHTS, STATISTICS, "code/*/*")),
     "curves.csv",
     "losses.csv",
-)
-_RUN_FILES = (
-    *TRAINED_FILES,
-    *(f"metrics/{split}{more}.{kind}" for split in SPLITS for more in ("", "-*") for kind in ("json", "csv", "npz")),
-    *(f"drawings/{split}*/[0-9]*-*.png" for split in SPLITS),
 )
 
 ANALYSIS = "analysis"
@@ -57,7 +58,28 @@ def is_cell_table(path: Path) -> bool:
     return begins_with(path, "row,seed,tau,run,")
 
 
+def is_metrics_file(path: Path) -> bool:
+    return begins_with(path, '{\n  "R@') or begins_with(path, "predicate,support,") or bool(_results(path))
+
+
+def _results(path: Path) -> Results | None:
+    with suppress(UserError):
+        return Results.load(path)
+    return None
+
+
+def evaluations(folder: Path) -> Iterator[tuple[Results, list[Path]]]:
+    """Each one in a run's folder, with its files. Its per-image results vouch for the others of their name."""
+    for path in (folder / "metrics").glob("[!.]*.npz"):
+        if results := _results(path):
+            tables = filter(is_metrics_file, (path.with_suffix(".json"), path.with_suffix(".csv")))
+            yield results, [*(folder / "drawings" / path.stem).glob("[0-9]*-*.png"), *tables, path]
+
+
 def run_files(folder: Path) -> list[str]:
     """Patterns for what sgg wrote in a run's folder. Whatever else lies there is the user's."""
-    analysis = [f"{ANALYSIS}/{name}" for name in ANALYSIS_FILES if holds_an_analysis(folder / ANALYSIS)]
-    return [*(_RUN_FILES if holds_a_run(folder) else TRAINED_FILES), *analysis]
+    restored = (folder / "metrics" / f"{split}.{kind}" for split in SPLITS for kind in ("json", "csv"))  # by DVC
+    paths = [*filter(is_metrics_file, restored), *(path for _, own in evaluations(folder) for path in own)]
+    if holds_an_analysis(analysis := folder / ANALYSIS):
+        paths += (analysis / name for name in {WRITTEN, *ANALYSIS_FILES} - set(edited(analysis, ANALYSIS_FILES)))
+    return [*TRAINED_FILES, *(escape(path.relative_to(folder).as_posix()) for path in paths)]

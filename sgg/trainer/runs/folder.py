@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -14,14 +14,13 @@ from pydantic import BaseModel
 from sgg.cache.store import DETECTION_SETTINGS, FEATURE_SETTINGS, SOURCE_SETTINGS, StoreInfo
 from sgg.datasets.folds import Fold
 from sgg.errors import UserError, check_format
-from sgg.evaluation.results import Results
 from sgg.files.atomic import exclusive, replacing, surviving, write_json
 from sgg.files.fingerprints import checked_arrays, digest, file_digest, read_checksummed, with_checksum
 from sgg.runtime.user_code import Source, SourceRecord
 from sgg.settings.sections import BACKBONE_KINDS, DETECTOR_KINDS, ExtractSettings, TrainSettings
 from sgg.stats.priors import FILE as PRIORS
 from sgg.stats.priors import Priors
-from sgg.trainer.runs.contents import CELLS, STATISTICS, WEIGHTS, is_finished
+from sgg.trainer.runs.contents import CELLS, STATISTICS, WEIGHTS, evaluations, is_finished
 from sgg.trainer.runs.migrations import migrate_info, migrate_weights
 from sgg.workspace import FOLDER_NAME, Workspace, resolve
 
@@ -180,13 +179,10 @@ class Run:
 
     def remove_stale_metrics(self) -> None:
         """DVC restores a run's model, but leaves the metrics that it does not track."""
-        for path in (self.folder / "metrics").glob("[!.]*.npz"):
-            with suppress(UserError):
-                if Results.load(path).weights not in (self.info.weights, *[None] * (self.info.format == 1)):
-                    for drawing in (self.folder / "drawings" / path.stem).glob("[0-9]*-*.png"):
-                        drawing.unlink()
-                    for suffix in (".json", ".csv", ".npz"):
-                        path.with_suffix(suffix).unlink(missing_ok=True)
+        for results, files in list(evaluations(self.folder)):
+            if results.weights not in (self.info.weights, *[None] * (self.info.format == 1)):
+                for path in files:
+                    path.unlink()
 
 
 def initial_run(workspace: Workspace) -> Run | None:
