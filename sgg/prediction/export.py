@@ -118,7 +118,9 @@ def export(predictor: Predictor | str | Path, out: str | Path) -> Path:
         session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
         found = [session.run(None, trial)[0] for trial in others]
     except Exception as error:  # the exporter and the runtime have many error classes, and share no base
-        raise UserError(f"{refusal}: {first_line(error.__cause__ or error):.200}") from None
+        cause = first_line(error.__cause__ or error)
+        fixed = cause.startswith("Constraints violated")
+        raise UserError(f"{refusal}: {'its code fixes one of them' if fixed else cause:.200}") from None
     for trial, probabilities in zip(others, found, strict=True):
         with torch.no_grad():
             expected = graph(*map(torch.from_numpy, trial.values())).numpy()
@@ -137,12 +139,25 @@ def _traced(graph: SceneGraph, inputs: dict[str, np.ndarray]) -> Any:
     shapes = {"image": {0: free, 1: free}, "boxes": {0: free}, "labels": {0: free}}
     with quiet(), torch.no_grad():
         traced = torch.export.export(graph, tuple(map(torch.from_numpy, inputs.values())), dynamic_shapes=shapes)
-        program = torch.onnx.export(traced, input_names=list(inputs), output_names=["predicates"], verbose=False)
+        program = torch.onnx.export(
+            traced,
+            input_names=list(inputs),
+            output_names=["predicates"],
+            custom_translation_table={torch.ops.aten.sort.stable: _stable_sort},
+            verbose=False,
+        )
     assert program
     model = program.model_proto
     for node in model.graph.node:
         node.ClearField("metadata_props")  # stack traces, with this machine's paths
     return model
+
+
+def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
+    """The exporter lacks it, although ONNX's TopK keeps ties in their order."""
+    from onnxscript import opset18 as onnx
+
+    return onnx.TopK(values, onnx.Gather(onnx.Shape(values), [dim]), axis=dim, largest=descending)
 
 
 def _is_exported(path: Path) -> bool:
