@@ -1,13 +1,6 @@
-title: Heads and debiasing methods on VRD
+title: Debiasing the default head on VRD
 variants:
   - {name: mlp}
-  - {name: product, set: {train.head: product}}
-  - {name: grcnn, set: {train.head: grcnn}}
-  - {name: motifs, set: {train.head: motifs}}
-  - {name: transformer, set: {train.head: transformer}}
-  - {name: imp, set: {train.head: imp}}
-  - {name: bgnn, set: {train.head: bgnn}}
-  - {name: freq, set: {train.head: freq}}
   - {name: logit-adjust, set: {train.debias: [logit-adjust]}}
   - {name: bls, set: {train.debias: [bls]}}
   - {name: reweight, set: {train.debias: [reweight]}}

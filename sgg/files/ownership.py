@@ -1,7 +1,8 @@
 """The rule for every output: sgg replaces or deletes only what it wrote.
 
 An output is known by its content, so that it is still known after DVC or a user has copied or restored it. A command
-claims its outputs before it starts work, and writes them through `replacing` or `publishing`.
+claims its outputs before it starts work, and writes them through `replacing` or `publishing`. `edits.py` keeps those
+that a user has changed.
 """
 
 from collections.abc import Callable, Collection
