@@ -157,7 +157,9 @@ def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bo
     """The exporter lacks it, although ONNX's TopK keeps ties in their order."""
     from onnxscript import opset18 as onnx
 
-    return onnx.TopK(values, onnx.Gather(onnx.Shape(values), [dim]), axis=dim, largest=descending)
+    return onnx.TopK(
+        values, onnx.Gather(onnx.Shape(values), onnx.Constant(value_ints=[dim])), axis=dim, largest=descending
+    )
 
 
 def _is_exported(path: Path) -> bool:

@@ -96,7 +96,9 @@ def _findings(plan: Plan, split: Split, failures: list[str]) -> Findings:
             runs = [cell.folder for cell in cells]
             finished.append(Scored(row, seed, tau, runs, scored, Results.pooled(scored), cells[0].load))
     if (missing := len(folds) - len(finished)) and split == "test" and not failures:
-        failures = [f"{missing:,} of its {len(folds):,} cells were never trained; run it without --split test first"]
+        planned, scored_cells = {key[:2] for key in folds}, {(own.row, own.seed) for own in finished}
+        count = f"{len(planned - scored_cells):,} of its {len(planned):,} cells"
+        failures = [f"{count} were never trained; run it without --split test first"]
     return Findings(
         plan.name, plan.study, plan.workspace, split, plan.rows, models, finished, not missing, tuple(failures)
     )

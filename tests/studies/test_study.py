@@ -91,7 +91,8 @@ def test_published_figures_stand_only_on_vg150_and_beside_the_papers_own_rows(sm
         "mR@100": 15.25,
     }
     assert published(vg150, "long-tail-3")["BL+SO+KT+FC"]["ngR@100 of says"] == 2.85
-    assert all(all(published(vg150, f"{paper}-{n}").values()) for paper in ("landmark", "long-tail") for n in (1, 2, 3))
+    tables = [published(vg150, f"{paper}-{n}") for paper in ("landmark", "long-tail") for n in (1, 2, 3)]
+    assert [row for own in tables for row in own if not own[row]] == ["GSM (SGDet)"]  # which the paper leaves blank
     assert not any(published(small).values())
     assert not published(vg150.override(NO_PHOTOS))["Motifs+LCM+EEM"]
 
