@@ -155,11 +155,10 @@ def _traced(graph: SceneGraph, inputs: dict[str, np.ndarray]) -> Any:
 
 def _stable_sort(values: Any, stable: bool = True, dim: int = -1, descending: bool = False) -> Any:
     """The exporter lacks it, although ONNX's TopK keeps ties in their order."""
-    from onnxscript import opset18 as onnx
+    from onnxscript import opset18
 
-    return onnx.TopK(
-        values, onnx.Gather(onnx.Shape(values), onnx.Constant(value_ints=[dim])), axis=dim, largest=descending
-    )
+    count: Any = opset18.Shape(values, start=dim, end=dim + 1 or None)
+    return opset18.TopK(values, count, axis=dim, largest=descending)
 
 
 def _is_exported(path: Path) -> bool:
