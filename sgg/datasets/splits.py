@@ -40,11 +40,15 @@ def split_in_name(path: Path) -> str | None:
     return words.popitem()[1] if len(words) == 1 else None
 
 
+def unclear_split(path: Path) -> UserError:
+    return UserError(f"{path}: its split is unclear; put one of train, val and test in its name, or move it")
+
+
 def splits_of_files(paths: list[Path]) -> dict[Path, str | None]:
     """A single file needs no split. Among several, one without would put its images into training on a guess."""
     splits = {path: split_in_name(path) for path in paths}
     if len(paths) > 1 and (unnamed := [path for path in paths if not splits[path]]):
-        raise UserError(f"{unnamed[0]}: its split is unclear; put one of train, val and test in its name, or move it")
+        raise unclear_split(unnamed[0])
     return splits
 
 

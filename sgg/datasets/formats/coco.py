@@ -18,7 +18,7 @@ from sgg.datasets.formats.reader import (
     read_json,
     required,
 )
-from sgg.datasets.splits import TRAIN, UNSPLIT, split_in_name, split_number
+from sgg.datasets.splits import TRAIN, UNSPLIT, split_in_name, split_number, unclear_split
 from sgg.datasets.summary import Changes
 from sgg.errors import UserError
 from sgg.structures.box_check import CORNER_AND_SIZE
@@ -108,7 +108,7 @@ def _splits(source: Path, changes: Changes) -> dict[Path, str | None]:
             raise UserError(f"{other} and {path.name} may be one split; keep one file each for train, val and test")
     for path in sorted(set(paths[0].parent.glob("[!.]*.json")) - set(_files(source))):
         if TRAIN not in taken and "train" in path.name.lower():
-            raise UserError(f"{path}: its split is unclear; put one of train, val and test in its name, or move it")
+            raise unclear_split(path)
         changes.note("JSON files that are not named after one split, not read", path.name)
     return {path: split_in_name(path) for path in paths}
 

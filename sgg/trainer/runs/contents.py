@@ -1,7 +1,6 @@
 """What sgg writes for runs, analyses and studies, and how each is told from a user's file of the same name."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from glob import escape
 from pathlib import Path
 
@@ -59,21 +58,18 @@ def is_cell_table(path: Path) -> bool:
 
 
 def is_metrics_file(path: Path) -> bool:
-    return begins_with(path, '{\n  "R@') or begins_with(path, "predicate,support,") or bool(_results(path))
-
-
-def _results(path: Path) -> Results | None:
-    with suppress(UserError):
-        return Results.load(path)
-    return None
+    return begins_with(path, '{\n  "R@') or begins_with(path, "predicate,support,")
 
 
 def evaluations(folder: Path) -> Iterator[tuple[Results, list[Path]]]:
     """Each one in a run's folder, with its files. Its per-image results vouch for the others of their name."""
     for path in (folder / "metrics").glob("[!.]*.npz"):
-        if results := _results(path):
-            tables = filter(is_metrics_file, (path.with_suffix(".json"), path.with_suffix(".csv")))
-            yield results, [*(folder / "drawings" / path.stem).glob("[0-9]*-*.png"), *tables, path]
+        try:
+            results = Results.load(path)
+        except UserError:
+            continue
+        tables = filter(is_metrics_file, (path.with_suffix(".json"), path.with_suffix(".csv")))
+        yield results, [*(folder / "drawings" / path.stem).glob("[0-9]*-*.png"), *tables, path]
 
 
 def run_files(folder: Path) -> list[str]:
